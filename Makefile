@@ -1,0 +1,56 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := -m pip install --quiet --disable-pip-version-check
+
+.PHONY: run serve test check replay goldens ablate failures bench test-frameworks scoreboard
+
+run: .venv/.run
+	@$(BIN)/lab tables
+
+serve: .venv/.run
+	@$(BIN)/lab serve
+
+ablate: .venv/.run
+	@$(BIN)/lab ablate
+
+failures: .venv/.run
+	@$(BIN)/lab ablate --failures
+
+replay: .venv/.run
+	@$(BIN)/lab replay traces/*.jsonl
+
+goldens: .venv/.run
+	@$(BIN)/python -m tests.goldens
+
+bench: .venv/.run
+	@$(BIN)/python -m tests.bench
+
+test: .venv/.dev
+	$(BIN)/pytest -q -n auto --dist worksteal
+
+check: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-frameworks: .venv/.dev .venv-frameworks/.ready .venv-old-sdks/.ready
+	$(BIN)/pytest -q -n auto --dist worksteal -m frameworks
+
+scoreboard: .venv/.run .venv-frameworks/.ready
+	@$(BIN)/python -m tests.scoreboard
+
+.venv/.run: pyproject.toml
+	@echo "Setting up .venv" >&2
+	@$(PYTHON) -m venv .venv
+	@$(BIN)/python $(PIP) -e . >&2
+	@touch $@
+
+.venv/.dev: .venv/.run
+	@$(BIN)/python $(PIP) -e '.[dev]' >&2
+	@touch $@
+
+.venv-%/.ready: fixtures/agents/%.txt
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/python $(PIP) -r $<
+	@touch $@

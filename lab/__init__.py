@@ -1,0 +1,23 @@
+"""looplab, a test lab for agent harnesses.
+
+The names in `__all__`, here and in `lab.harness`, are public. Everything else is internal.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from lab.conversation import Call, Conversation, Message, Reply, Usage
+    from lab.errors import LabError
+    from lab.provider.session import LLM, serve
+
+__all__ = ["LLM", "Call", "Conversation", "LabError", "Message", "Reply", "Usage", "serve"]
+
+_HOMES = {"LLM": "provider.session", "serve": "provider.session", "LabError": "errors"}
+
+
+def __getattr__(name: str) -> object:
+    # pytest imports this package on every run, so it must cost nothing until it is used.
+    if name not in __all__:
+        raise AttributeError(f"module 'lab' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"lab.{_HOMES.get(name, 'conversation')}"), name)

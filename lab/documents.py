@@ -1,0 +1,204 @@
+"""The YAML files that users write, read into typed records with errors that name the line."""
+
+import re
+from dataclasses import dataclass, field
+from decimal import Decimal
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+import yaml
+from msgspec import inspect
+
+from lab import jsontext, limits
+from lab.errors import LabError, unknown
+
+T = TypeVar("T")
+Place = tuple[str | int, ...]
+
+# Only JSON's own literals are typed, so that `no`, `010` and `2026-01-01` stay text.
+_WORDS = {"": None, "null": None, "true": True, "false": False}
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,200})(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?\Z")
+
+
+@dataclass
+class Document:
+    name: str
+    value: object = None
+    lines: dict[Place, int] = field(default_factory=dict)
+
+    def error(self, place: Place, cause: str) -> LabError:
+        for end in range(len(place), -1, -1):
+            if place[:end] in self.lines:
+                return LabError(f"{self.name}, line {self.lines[place[:end]]}: {cause}")
+        where = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place)
+        return LabError(f"{self.name}{where}: {cause}")
+
+    def convert(self, kind: type[T]) -> T:
+        self._check_names(self.value, inspect.type_info(kind), ())
+        try:
+            return msgspec.convert(self.value, kind)
+        except msgspec.ValidationError as error:
+            cause, _, path = str(error).partition(" - at ")
+            parts = re.findall(r"\.(\w+)|\[(\d+)\]", path)
+            place = tuple(key or int(index) for key, index in parts)
+            subject = next((f"{key}: " for key, _ in reversed(parts) if key), "")
+            cause = cause.replace("`object`", "a mapping").replace("`array`", "a list")
+            raise self.error(place, subject + cause.replace("`null`", "nothing")) from None
+
+    def _check_names(self, value: object, kind: inspect.Type, place: Place) -> None:
+        """Refuses a misspelt key or choice with the nearest right one, which msgspec cannot."""
+        match kind, value:
+            case inspect.Metadata(), _:
+                self._check_names(value, kind.type, place)
+            case inspect.UnionType(), _:
+                for member in kind.types:
+                    self._check_names(value, member, place)
+            case inspect.StructType(), dict():
+                fields = {each.encode_name: each.type for each in kind.fields}
+                for key, item in value.items():
+                    if key not in fields:
+                        raise self.error((*place, key), unknown("key", str(key), fields))
+                    self._check_names(item, fields[key], (*place, key))
+            case inspect.DictType(), dict():
+                for key, item in value.items():
+                    self._check_names(key, kind.key_type, (*place, key))
+                    self._check_names(item, kind.value_type, (*place, key))
+            case inspect.CollectionType(), list():
+                for index, item in enumerate(value):
+                    self._check_names(item, kind.item_type, (*place, index))
+            case inspect.LiteralType(), str() if value not in kind.values:
+                raise self.error(place, unknown("name", value, map(str, kind.values)))
+
+
+def read(path: Path) -> Document:
+    try:
+        with path.open("rb") as file:
+            data = file.read(limits.DOCUMENT_BYTES + 1)
+    except OSError as error:
+        raise LabError(f"{path}: {error.strerror}") from None
+    if len(data) > limits.DOCUMENT_BYTES:
+        raise LabError(f"{path}: over the limit of {limits.DOCUMENT_BYTES // limits.MIB} MiB")
+    return parse(data, str(path))
+
+
+def parse(data: bytes, name: str) -> Document:
+    document = Document(name)
+    try:
+        _Builder(document, data).build()
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        cause = ", ".join(filter(None, [error.context, error.problem]))
+        raise LabError(f"{name}, line {line}: not valid YAML: {cause}") from None
+    except yaml.reader.ReaderError as error:
+        line = data.count(b"\n", 0, error.position) + 1
+        raise LabError(f"{name}, line {line}: {error.reason}. Save it as UTF-8 text.") from None
+    return document
+
+
+class _Builder:
+    """Builds values from parser events, counting what each alias would expand to."""
+
+    def __init__(self, document: Document, data: bytes) -> None:
+        self.document = document
+        self.events = yaml.parse(data, yaml.CSafeLoader)
+        self.anchors: dict[str | None, tuple[object, int, int]] = {}
+        self.values = self.characters = 0
+
+    def build(self) -> None:
+        for event in self.events:
+            if isinstance(event, yaml.NodeEvent):
+                if self.document.lines:
+                    raise self.error(event, "a second YAML document; keep one in a file")
+                self.document.lines[()] = _line(event)
+                self.document.value = self.node(event, ())
+        if self.document.value is None:
+            raise LabError(f"{self.document.name}: it is empty")
+        try:
+            jsontext.check_depth(self.document.value)
+        except ValueError as error:
+            raise self.document.error((), str(error)) from None
+
+    def error(self, event: yaml.Event, cause: str) -> LabError:
+        return LabError(f"{self.document.name}, line {_line(event)}: {cause}")
+
+    def grow(self, event: yaml.Event, values: int, characters: int) -> None:
+        self.values += values
+        self.characters += characters
+        if self.values > limits.DOCUMENT_VALUES or self.characters > limits.DOCUMENT_BYTES:
+            raise self.error(
+                event,
+                f"with aliases expanded it is over the limit of {limits.DOCUMENT_VALUES:,} "
+                f"values or {limits.DOCUMENT_BYTES // limits.MIB} MiB",
+            )
+
+    def node(self, event: yaml.NodeEvent, place: Place) -> object:
+        if len(place) > limits.JSON_DEPTH:
+            raise self.error(event, f"nested deeper than the limit of {limits.JSON_DEPTH} levels")
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self.anchors:
+                raise self.error(event, f"the alias *{event.anchor} has no anchor before it")
+            value, values, characters = self.anchors[event.anchor]
+            self.grow(event, values, characters)
+            return value
+        values, characters = self.values, self.characters
+        self.grow(event, 1, len(getattr(event, "value", "")))
+        if getattr(event, "tag", None) not in (None, "tag:yaml.org,2002:str"):
+            raise self.error(event, "YAML tags are not supported; quote text that starts with !")
+        if isinstance(event, yaml.ScalarEvent):
+            value = event.value if event.style or event.tag else _literal(event.value)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = self.sequence(place)
+        else:
+            value = self.mapping(place)
+        if event.anchor:
+            self.anchors[event.anchor] = (value, self.values - values, self.characters - characters)
+        return value
+
+    def sequence(self, place: Place) -> list[object]:
+        items: list[object] = []
+        while isinstance(event := next(self.events), yaml.NodeEvent):
+            self.document.lines[(*place, len(items))] = _line(event)
+            items.append(self.node(event, (*place, len(items))))
+        return items
+
+    def mapping(self, place: Place) -> jsontext.Object:
+        entries: jsontext.Object = {}
+        while isinstance(event := next(self.events), yaml.NodeEvent):
+            if not isinstance(event, yaml.ScalarEvent):
+                raise self.error(event, "a key must be text; quote a value that starts with {")
+            here = (*place, event.value)
+            if event.value in entries:
+                first = self.document.lines[here]
+                raise self.error(event, f"repeated key {event.value!r}, first on line {first}")
+            self.document.lines[here] = _line(event)
+            self.grow(event, 0, len(event.value))
+            value = next(self.events)
+            assert isinstance(value, yaml.NodeEvent)
+            entries[event.value] = self.node(value, here)
+        if isinstance(entries.get("<<"), dict):
+            return jsontext.as_object(entries.pop("<<")) | entries
+        return entries
+
+
+def _line(event: yaml.Event) -> int:
+    return event.start_mark.line + 1 if event.start_mark else 1
+
+
+def _literal(text: str) -> object:
+    if number := _NUMBER.match(text):
+        return Decimal(text) if number.lastindex else int(text)
+    return _WORDS.get(text, text)
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+_Dumper.add_implicit_resolver("tag:yaml.org,2002:float", _NUMBER, list("-0123456789"))
+
+
+def dump(value: object) -> str:
+    """YAML that `parse` reads back as the same value."""
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)

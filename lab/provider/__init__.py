@@ -1,0 +1,1 @@
+"""The server, and its three sources of answers: a script, a recording and an upstream."""

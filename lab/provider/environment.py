@@ -1,0 +1,44 @@
+"""The variables that point a program at the lab."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+
+from lab.trace.redact import KEY_VARIABLES
+
+DUMMY_KEY = "sk-lab-dummy-key-that-is-no-secret"
+_NO_CALL_OUTS = {
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "LANGSMITH_TRACING": "false",
+    "LANGCHAIN_TRACING_V2": "false",
+    "DO_NOT_TRACK": "1",
+    "PYDANTIC_AI_NO_VERSION_CHECK": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+
+
+def variables(root: str, *, real_keys: bool = False) -> dict[str, str]:
+    found = dict.fromkeys(("LLM_BASE_URL", "OPENAI_BASE_URL", "OPENAI_API_BASE"), f"{root}/v1")
+    found["ANTHROPIC_BASE_URL"] = root  # Anthropic's SDKs add /v1 themselves
+    direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")  # noqa: SIM112
+    if direct != "*":
+        hosts = dict.fromkeys(filter(None, [*(direct or "").split(","), "127.0.0.1"]))
+        found["NO_PROXY"] = found["no_proxy"] = ",".join(hosts)
+    if real_keys:
+        return found
+    keys = [name for name in KEY_VARIABLES if name.endswith("_KEY") or name in os.environ]
+    return found | dict.fromkeys(keys, DUMMY_KEY) | _NO_CALL_OUTS
+
+
+@contextlib.contextmanager
+def applied(changes: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in changes}
+    os.environ.update(changes)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

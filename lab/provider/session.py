@@ -1,0 +1,232 @@
+"""One use of the server, from Python: the object behind `lab.serve`, the fixture and `lab exec`."""
+
+import contextlib
+import copy
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from lab import limits
+from lab.errors import LabError
+from lab.jsontext import Object
+from lab.provider import environment
+from lab.provider.log import Log
+from lab.provider.proxied import Proxied, upstreams
+from lab.provider.replayed import Replayed
+from lab.provider.scripted import Options
+from lab.provider.server import Server
+from lab.provider.site import Site, script_header
+from lab.script import load
+from lab.script.respond import Overlay
+from lab.trace import files, story
+from lab.trace.compare import Ignore
+from lab.trace.events import FORMAT, Header
+from lab.trace.playback import Playback
+from lab.trace.record import Bill, Trace
+from lab.trace.redact import Redactor
+
+PathLike = str | os.PathLike[str]
+NO_REQUEST = "no request reached the lab"
+
+
+def idle_site() -> Site:
+    return Site(Log(Header(format=FORMAT, source="script"), keep=False))
+
+
+def options_of(
+    faults: Sequence[str] = (),
+    chaos: float = 0,
+    seed: int = 0,
+    lenient: bool = False,
+    cache: bool = False,
+) -> Options:
+    flags = [faults] if isinstance(faults, str) else faults
+    return Options(Overlay(tuple(map(load.overlay, flags)), chaos, seed), lenient, cache)
+
+
+class Session:
+    """Puts one source behind the server, and says afterwards what went wrong."""
+
+    def __init__(
+        self,
+        server: Server,
+        *,
+        max_requests: int | None = limits.SESSION_REQUESTS,
+        timed: bool = False,
+        report: Callable[[str], None] | None = None,
+    ) -> None:
+        self.server = server
+        self.site = server.site = idle_site()
+        self.ignore: list[str] = []
+        self._max_requests = max_requests
+        self._timed = timed
+        self._report = report
+
+    def _log(self, header: Header, redactor: Redactor, trace: PathLike | None) -> Log:
+        Ignore(self.ignore)  # a bad rule is refused before anything is written
+        header.redact, header.ignore = redactor.storable_rules(), self.ignore
+        file = files.TraceFile(Path(trace)) if trace else None
+        # With no limit on requests, keeping them would have no limit either.
+        keep = self._max_requests is not None
+        return Log(
+            header, redactor=redactor, file=file, keep=keep, timed=self._timed, report=self._report
+        )
+
+    def script(
+        self,
+        sources: Sequence[load.ScriptSource],
+        options: Options,
+        trace: PathLike | None = None,
+        ignore: Sequence[str] = (),
+        redact: Sequence[str] = (),
+    ) -> None:
+        scripts = [script for source in sources for script in load.load_all(source)]
+        self.ignore = list(ignore)
+        log = self._log(script_header(scripts[0]), Redactor(redact), trace)
+        self.site = self.server.site = Site(log, scripts, options, max_requests=self._max_requests)
+
+    def replay(
+        self, path: PathLike, ignore: Sequence[str] = (), redact: Sequence[str] = ()
+    ) -> None:
+        recording = files.read(Path(path))
+        redactor = Redactor([*recording.header.redact, *redact])
+        self.ignore = [*recording.header.ignore, *ignore]
+        source = Replayed(Playback(recording, redactor, ignore))
+        log = self._log(Header(format=FORMAT, source="replay"), redactor, None)
+        self.site = self.server.site = Site(log, source=source, max_requests=self._max_requests)
+
+    def record(
+        self,
+        upstream: Sequence[str],
+        path: PathLike,
+        ignore: Sequence[str] = (),
+        redact: Sequence[str] = (),
+    ) -> None:
+        source = Proxied(upstreams(upstream))
+        self.ignore = list(ignore)
+        log = self._log(Header(format=FORMAT, source="record"), Redactor(redact), path)
+        self.site = self.server.site = Site(log, source=source, max_requests=self._max_requests)
+
+    def trace(self, redacted: bool = False) -> Trace:
+        log = self.site.log
+        if isinstance(self.site.source, Proxied):
+            # A client can have a stream's last event a moment before the upstream ends it.
+            deadline = time.monotonic() + 1
+            while log.unanswered and time.monotonic() < deadline:
+                time.sleep(0.001)
+        header, *rest = list(log.events) or [Header(format=FORMAT, source="script")]
+        return Trace([header, *(map(log.redactor.event, rest) if redacted else rest)])
+
+    def problems(self) -> list[str]:
+        """What fails the run, even if the agent swallowed it."""
+        errors, source = self.site.log.errors, self.site.source
+        left = source.playback.unplayed() if isinstance(source, Replayed) else ""
+        return list(errors) or ([left] if left else [])
+
+    def close(self, *, whole: bool = True) -> str:
+        """Ends the trace. Says where it is, if it did not take the place of an older one."""
+        log = self.site.log
+        if log.unanswered:
+            self.server.hang_up()
+        file, log.file = log.file, None
+        if file is None:
+            return ""
+        if not self.site.requests:
+            file.discard()
+            return "no trace was written, because no request came"
+        if whole and not (log.errors and isinstance(self.site.source, Proxied)):
+            file.commit()
+            return ""
+        file.close()
+        return f"the recording is not whole; what there is of it is in {file.path}"
+
+
+class LLM:
+    """A provider that a test controls. docs/pytest.md shows it in use."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.base_url = session.server.base_url
+
+    def script(
+        self,
+        script: load.ScriptSource,
+        *,
+        faults: Sequence[str] = (),
+        lenient: bool = False,
+        cache: bool = False,
+        trace: PathLike | None = None,
+        ignore: Sequence[str] = (),
+    ) -> None:
+        """Answers from a script: a built-in name, a path, a mapping or a function."""
+        options = options_of(faults, lenient=lenient, cache=cache)
+        self._finish()
+        self._session.script([script], options, trace, _listed(ignore))
+
+    def replay(
+        self, trace: PathLike, *, ignore: Sequence[str] = (), redact: Sequence[str] = ()
+    ) -> None:
+        """Answers from a recording. A request that was not recorded is an error."""
+        self._finish()
+        self._session.replay(trace, _listed(ignore), _listed(redact))
+
+    @property
+    def requests(self) -> list[Object]:
+        """The JSON body of every request so far, as it was sent."""
+        return copy.deepcopy([each.body for each in self._session.trace().exchanges.values()])
+
+    @property
+    def bill(self) -> Bill:
+        return self._session.trace().bill()
+
+    @property
+    def trace(self) -> str:
+        """One line for each event, with nothing in it that changes between runs."""
+        return story.snapshot(self._session.trace(redacted=True), self._session.ignore)
+
+    @property
+    def errors(self) -> list[str]:
+        """The lab's own errors. They fail the test; clear the list if they were expected."""
+        return self._session.site.log.errors
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._session.site.log.warnings
+
+    def _finish(self) -> None:
+        self._session.close()
+        if problems := self._session.problems():
+            raise LabError("\n".join(problems))
+
+
+def _listed(rules: Sequence[str]) -> list[str]:
+    return [rules] if isinstance(rules, str) else list(rules)
+
+
+@contextlib.contextmanager
+def serve(
+    script: load.ScriptSource = "plan",
+    *,
+    faults: Sequence[str] = (),
+    lenient: bool = False,
+    cache: bool = False,
+    trace: PathLike | None = None,
+    ignore: Sequence[str] = (),
+    env: bool = True,
+) -> Iterator[LLM]:
+    """Serves a script on a free port, with the base URL variables set unless `env` is false.
+
+    Raises LabError at the end if the lab saw an error that the agent swallowed.
+    """
+    with Server(idle_site()) as server:
+        session = Session(server)
+        llm = LLM(session)
+        llm.script(script, faults=faults, lenient=lenient, cache=cache, trace=trace, ignore=ignore)
+        try:
+            with environment.applied(environment.variables(server.root) if env else {}):
+                yield llm
+        except BaseException:
+            session.close(whole=False)
+            raise
+        llm._finish()

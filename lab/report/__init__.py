@@ -1,0 +1,1 @@
+"""Results for people: the terminal, web pages, and a recording turned into a script."""

@@ -1,0 +1,154 @@
+"""The faults that a script can ask for, and what they do to a reply."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from typing import Annotated, Literal, NamedTuple
+
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from lab.conversation import Call, Reply
+
+REFUSAL = "I'm sorry, but I can't help with that."
+_ALL = ("chat", "responses", "messages")
+
+
+class Fault(Struct, frozen=True, forbid_unknown_fields=True):
+    """The options of a fault."""
+
+    times: Annotated[int, Meta(ge=1)] | Literal["always"] | None = None
+    retry_after: Annotated[float, Meta(ge=0, le=86400)] | None = None
+    after: Annotated[int, Meta(ge=0)] | None = None
+    code: Annotated[int, Meta(ge=200, le=599)] | None = None
+    body: object = None
+
+
+def cut(reply: Reply, after: int | None) -> Reply:
+    """The first characters of the text and then of the arguments; half of them by default."""
+    if after is None:
+        after = (len(reply.text) + sum(len(call.arguments) for call in reply.calls)) // 2
+    left = after - len(reply.text)
+    calls: list[Call] = []
+    for call in reply.calls:
+        if left > 0 or after == left == 0 == len(calls):
+            calls.append(replace(call, arguments=call.arguments[:left]))
+        left -= len(call.arguments)
+    return Reply(reply.text[:after], tuple(calls), reply.finish)
+
+
+def _truncate(reply: Reply, fault: Fault) -> Reply:
+    return replace(cut(reply, fault.after), finish="length")
+
+
+def _filter(reply: Reply, fault: Fault) -> Reply:
+    return cut(Reply(reply.text, finish="content_filter"), fault.after)
+
+
+def _garble(reply: Reply, fault: Fault) -> Reply:
+    def garbled(call: Call) -> Call:
+        unquoted = call.arguments.replace('"', "")
+        return replace(call, arguments=unquoted if unquoted != call.arguments else "{arguments}")
+
+    return replace(reply, calls=tuple(map(garbled, reply.calls)))
+
+
+def _share_id(reply: Reply, fault: Fault) -> Reply:
+    calls = reply.calls if len(reply.calls) > 1 else reply.calls * 2
+    return replace(reply, calls=tuple(replace(call, id=calls[0].id) for call in calls))
+
+
+def _drop_ids(reply: Reply, fault: Fault) -> Reply:
+    return replace(reply, calls=tuple(replace(call, id="") for call in reply.calls))
+
+
+def _reuse_ids(reply: Reply, fault: Fault) -> Reply:
+    calls = tuple(replace(call, id=f"call_{i}") for i, call in enumerate(reply.calls))
+    return replace(reply, calls=calls)
+
+
+class Kind(NamedTuple):
+    group: Literal["status", "transport", "content", "habit"]
+    does: str
+    options: tuple[str, ...] = ()
+    alter: Callable[[Reply, Fault], Reply] | None = None
+    dialects: tuple[str, ...] = _ALL
+    needs_stream: bool = False
+    needs_call: bool = False
+    lasting: bool = False
+
+
+_WAIT = ("retry_after",)
+_CUT = ("after",)
+_CHAT = ("chat",)
+
+KINDS = {
+    "rate_limit": Kind("status", "429, with `Retry-After: 1` unless told otherwise", _WAIT),
+    "server_error": Kind("status", "500", _WAIT),
+    "overloaded": Kind("status", "503, or Anthropic's 529", _WAIT),
+    "context_overflow": Kind("status", "the vendor's error for a prompt that is too long"),
+    "status": Kind("status", "any status and body", ("code", "body", "retry_after")),
+    "quota": Kind("status", "out of credit: 429, or Anthropic's 402", lasting=True),
+    "auth": Kind("status", "401", lasting=True),
+    "hang": Kind("transport", "accepts the request and never answers"),
+    "disconnect": Kind("transport", "closes the connection with no answer"),
+    "stall": Kind("transport", "sends the start of the reply, then nothing", _CUT),
+    "stream_eof": Kind("transport", "the stream ends cleanly but early", _CUT, needs_stream=True),
+    "stream_abort": Kind("transport", "the connection breaks inside the body", _CUT),
+    "stream_error": Kind("transport", "an error event in the stream", _CUT, needs_stream=True),
+    "bad_json": Kind("transport", "200 with JSON that does not parse", _CUT),
+    "error_200": Kind("transport", "200 with only an error in the body"),
+    "truncate": Kind("content", "cut off by the token limit", _CUT, _truncate),
+    "content_filter": Kind("content", "some text, then the content filter", _CUT, _filter),
+    "refusal": Kind("content", "the model refuses", alter=lambda *_: Reply(REFUSAL, (), "refusal")),
+    "empty": Kind("content", "no text and no calls", alter=lambda *_: Reply()),
+    "no_usage": Kind("content", "no token counts"),
+    "bad_arguments": Kind("content", "arguments that are not JSON", alter=_garble, needs_call=True),
+    "duplicate_ids": Kind(
+        "content", "calls share one id; a lone call is doubled", alter=_share_id, needs_call=True
+    ),
+    "no_call_index": Kind(
+        "habit", "call deltas have no index", dialects=_CHAT, needs_stream=True, needs_call=True
+    ),
+    "shared_call_index": Kind(
+        "habit", "every call has index 0", dialects=_CHAT, needs_stream=True, needs_call=True
+    ),
+    "no_call_id": Kind(
+        "habit", "calls have no id", alter=_drop_ids, dialects=_CHAT, needs_call=True
+    ),
+    "reused_call_id": Kind("habit", "ids start at `call_0`", alter=_reuse_ids, needs_call=True),
+    "wrong_finish_reason": Kind(
+        "habit", "calls finish as text does, and text as calls do", dialects=("chat", "messages")
+    ),
+    "empty_first_chunk": Kind(
+        "habit", "a first chunk with no choices", dialects=_CHAT, needs_stream=True
+    ),
+    "keep_alives": Kind("habit", "comments between frames, or blank lines before the JSON"),
+}
+
+
+class Injected(NamedTuple):
+    name: str
+    options: Fault = Fault()
+
+
+def for_attempt(faults: Sequence[Injected], attempt: int) -> Injected | None:
+    for fault in faults:
+        times = fault.options.times or ("always" if KINDS[fault.name].lasting else 1)
+        if isinstance(times, str) or attempt < times:
+            return fault
+        attempt -= times
+    return None
+
+
+_PASSING = (
+    Injected("rate_limit", Fault(retry_after=0.05)),
+    Injected("server_error"),
+    Injected("overloaded"),
+    Injected("disconnect"),
+)
+
+
+def chaos(rate: float, seed: int, turn: int, attempt: int) -> Injected | None:
+    digest = hashlib.sha256(f"{seed} {turn} {attempt}".encode()).digest()
+    drawn = int.from_bytes(digest[:4]) < rate * 2**32
+    return _PASSING[digest[4] % len(_PASSING)] if drawn else None

@@ -1,0 +1,216 @@
+"""Finds a script by name, path, mapping or function, and checks it."""
+
+import functools
+import hashlib
+import importlib.util
+import math
+import os
+import re
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+
+from lab import bundle, documents
+from lab.billing.prices import DEFAULT_PRICES, Prices, real_prices
+from lab.documents import Document, Place
+from lab.errors import LabError, unknown
+from lab.jsontext import encode
+from lab.script import conditions
+from lab.script.faults import KINDS, Fault, Injected
+from lab.script.form import CacheForm, FaultForm, Pattern, ScriptForm, Step, When
+from lab.script.model import CACHE_MINIMUM, Branch, Move, Script, ScriptFunction
+
+ScriptSource = str | os.PathLike[str] | Mapping[str, object] | ScriptFunction
+_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+def built_in_names() -> list[str]:
+    return sorted(path.stem for path in bundle.SCRIPTS.glob("*.yaml"))
+
+
+@functools.cache
+def built_in(name: str) -> Script:
+    return _from_file(bundle.SCRIPTS / f"{name}.yaml")
+
+
+def load(source: ScriptSource) -> Script:
+    """One script. Of a folder, the first by name."""
+    return load_all(source)[0]
+
+
+def load_all(source: ScriptSource) -> list[Script]:
+    if isinstance(source, Mapping):
+        return [_compile(Document("script", dict(source)), "script")]
+    if callable(source):
+        return [_from_function(source)]
+    name = os.fspath(source)
+    if isinstance(source, str) and name in built_in_names():
+        return [built_in(name)]
+    file, _, function = name.rpartition(":")
+    if file.endswith(".py"):
+        return [_from_function(_imported(Path(file), function))]
+    if name.endswith(".py"):
+        raise LabError(f"{name}: name the function too, as in {name}:respond")
+    path = Path(name)
+    if name and os.path.isdir(path):
+        files = sorted(each for each in path.iterdir() if each.suffix in _SUFFIXES)
+        if not files:
+            raise LabError(f"{path}: the folder holds no .yaml file")
+        return [_from_file(each) for each in files]
+    if not (os.path.isfile(path) or path.suffix or os.sep in name):
+        raise LabError(unknown("script", name, built_in_names()) + " Or give a file.")
+    return [_from_file(path)]
+
+
+def anchored(source: str, folder: Path) -> str:
+    """The same script's name from any working folder."""
+    return source if source in built_in_names() else str(folder.absolute() / source)
+
+
+def _from_file(path: Path) -> Script:
+    return _compile(documents.read(path), path.stem)
+
+
+def _from_function(function: ScriptFunction) -> Script:
+    name = getattr(function, "__name__", "function")
+    return Script(name, _digest(name), [], function)
+
+
+def _imported(path: Path, name: str) -> ScriptFunction:
+    spec = importlib.util.spec_from_file_location(f"lab_script_{_digest(str(path))}", path)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.path.append(str(path.absolute().parent))
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        raise LabError(f"{path}: cannot be imported: {type(error).__name__}: {error}") from None
+    finally:
+        sys.path.remove(str(path.absolute().parent))
+    functions: dict[str, ScriptFunction] = {k: v for k, v in vars(module).items() if callable(v)}
+    if name not in functions:
+        raise LabError(f"{path}: {unknown('function', name, functions)}")
+    return functions[name]
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(encode(value)).hexdigest()[:16]
+
+
+def _compile(document: Document, name: str) -> Script:
+    form = document.convert(ScriptForm)
+    try:
+        digest = _digest(document.value)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise document.error((), f"it holds a value that is not JSON: {error}") from None
+    branches = [_branch(document, None, form.turns, ())]
+    for index, each in enumerate(form.branches):
+        _check_when(document, each.when, ("branches", index, "when"))
+        branches.append(_branch(document, each.when, each.turns, ("branches", index)))
+    minimum = form.cache.min_tokens if isinstance(form.cache, CacheForm) else CACHE_MINIMUM
+    return Script(
+        name,
+        digest,
+        branches,
+        description=form.description,
+        task=form.task,
+        latency=form.latency,
+        context_window=form.context_window,
+        prices=_prices(document, form),
+        cache_minimum=minimum if form.cache else None,
+    )
+
+
+def _prices(document: Document, form: ScriptForm) -> Prices:
+    if isinstance(form.prices, tuple):
+        try:
+            return Prices(*form.prices)
+        except ValueError as error:
+            raise document.error(("prices",), str(error)) from None
+    if not isinstance(form.prices, str):
+        return form.prices or DEFAULT_PRICES
+    if prices := real_prices(form.prices):
+        return prices
+    cause = f"no prices are known for {form.prices!r}; give them as [input, cached, output]"
+    raise document.error(("prices",), cause)
+
+
+def _branch(document: Document, when: When | None, steps: list[Step], place: Place) -> Branch:
+    moves, ends, end = [], [], 0.0
+    for index, step in enumerate(steps):
+        here = (*place, "turns", index)
+        if end == math.inf:
+            raise document.error(here, "never reached: the step before it repeats forever")
+        moves.append(_move(document, step, here))
+        end += math.inf if step.repeat == "forever" else step.repeat
+        ends.append(end)
+    return Branch(when, moves, ends)
+
+
+def _move(document: Document, step: Step, place: Place) -> Move:
+    if step.say is None and not step.call:
+        raise document.error(place, 'a step needs `say` or `call`; for an empty reply, say: ""')
+    if step.when:
+        _check_when(document, step.when, (*place, "when"))
+    if step.otherwise and not step.when:
+        raise document.error((*place, "else"), "`else` needs a `when` beside it")
+    if step.otherwise and step.otherwise.repeat != 1:
+        raise document.error((*place, "else", "repeat"), "`repeat` goes beside `else`, not in it")
+    calls: list[tuple[str, object]] = []
+    for call in step.call if isinstance(step.call, list) else filter(None, [step.call]):
+        entry = {call: None} if isinstance(call, str) else call
+        if len(entry) != 1:
+            cause = "a call is {name: arguments}; for parallel calls, write a list"
+            raise document.error((*place, "call"), cause)
+        calls += [(name, {} if args is None else args) for name, args in entry.items()]
+    return Move(
+        "" if step.say is None else step.say,
+        calls,
+        step.when,
+        _move(document, step.otherwise, (*place, "else")) if step.otherwise else None,
+        _faults(document, step.faults, (*place, "faults")),
+        step.usage,
+    )
+
+
+def _check_when(document: Document, when: When, place: Place) -> None:
+    if not (conditions.matches(when) or when.unless):
+        raise document.error(place, "it names nothing that must hold")
+    for key, match in conditions.matches(when):
+        if isinstance(match, Pattern):
+            try:
+                re.compile(match.regex)
+            except (re.error, OverflowError, RecursionError) as error:
+                raise document.error((*place, key), f"not a valid regex: {error}") from None
+    if when.unless:
+        _check_when(document, when.unless, (*place, "not"))
+
+
+def _faults(
+    document: Document, forms: list[FaultForm] | FaultForm, place: Place
+) -> tuple[Injected, ...]:
+    faults = []
+    for index, form in enumerate(forms if isinstance(forms, list) else [forms]):
+        for name, given in ({form: None} if isinstance(form, str) else form).items():
+            options, allowed = given or Fault(), ("times", *KINDS[name].options)
+            for key, value in msgspec.structs.asdict(options).items():
+                if value is not None and key not in allowed:
+                    cause = f"{name} takes no `{key}`, only: {', '.join(allowed)}"
+                    raise document.error((*place, index), cause)
+            if name == "status" and options.code is None:
+                raise document.error((*place, index), "give the code: {status: {code: 418}}")
+            faults.append(Injected(name, options))
+    return tuple(faults)
+
+
+def overlay(flag: str) -> tuple[int | None, tuple[Injected, ...]]:
+    """Reads `TURN:KIND`. The turn is None for `all`, and KIND is written as in a script."""
+    found = re.fullmatch(r"(all|[0-9]{1,9}):\s*(.+)", flag)
+    if not found:
+        raise LabError(f"--fault {flag}: expected TURN:KIND, such as 1:rate_limit or all:no_usage")
+    parsed = documents.parse(found[2].encode(errors="replace"), f"--fault {flag}")
+    document = Document(parsed.name, {"faults": parsed.value}, {(): 1})
+    faults = _faults(document, document.convert(Step).faults, ())
+    return None if found[1] == "all" else int(found[1]), faults

@@ -1,0 +1,116 @@
+"""Where two JSON values first differ, after what may change between runs is set aside."""
+
+import difflib
+import os
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lab.errors import LabError, clip
+from lab.jsontext import Object, as_object, dumps
+from lab.trace.redact import MASK, compiled
+
+PRESETS = {
+    "timestamps": r"\b\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:Z|[+-]\d\d:?\d\d)?)?"
+    r"|\b\d\d:\d\d:\d\d(?:\.\d+)?",
+    "uuids": r"(?i)\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b",
+    # Only the folder that is made afresh is ignored, not the name of a file inside it.
+    "temp-paths": r"(?:/private)?(?:/var/folders/[^/\s]+/[^/\s]+/T|(?:/var)?/tmp)/"
+    r"(?:pytest-of-[^/\s]+/pytest-\d+/(?:popen-gw\d+/)?)?[\w.+-]*[\w+-]",
+}
+_PATH = re.compile(r"\$[.\[]|(?:messages|input|tools|system|metadata)(?:\[[\d*]+\]|\.\w)")
+_PATH_PART = re.compile(r"\.([^.\[\]]+)|\[(\d+|\*)\]")
+_ABSENT = object()
+
+
+class Ignore:
+    """Rules for `--ignore`: a preset's name, a JSON path, or a regex."""
+
+    def __init__(self, rules: Sequence[str] = ()) -> None:
+        self._paths: list[list[str]] = []
+        self._patterns: list[tuple[re.Pattern[str], str]] = []
+        for rule in rules:
+            if rule in PRESETS:
+                self._patterns.append((re.compile(PRESETS[rule]), f"<{rule[:-1]}>"))
+            elif _PATH.match(rule):
+                path = rule[1:] if rule.startswith("$") else f".{rule}"
+                if _PATH_PART.sub("", path):
+                    raise LabError(f"--ignore {rule!r} is not a path like $.messages[*].name")
+                self._paths.append([key or index for key, index in _PATH_PART.findall(path)])
+            else:
+                self._patterns.append((compiled(rule, "--ignore"), "<ignored>"))
+
+    def text(self, text: str) -> str:
+        for pattern, stand_in in self._patterns:
+            text = pattern.sub(stand_in, text)
+        return text
+
+    def pruned(self, body: Object) -> Object:
+        for path in self._paths:
+            body = as_object(_without(body, path))
+        return body
+
+
+def _without(value: object, path: list[str]) -> object:
+    head, rest = path[0], path[1:]
+    if isinstance(value, list):
+        return [
+            (_without(item, rest) if rest else None) if head in ("*", str(index)) else item
+            for index, item in enumerate(value)
+        ]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: _without(item, rest) if head in ("*", key) else item
+        for key, item in value.items()
+        if rest or head not in ("*", key)
+    }
+
+
+class Difference(NamedTuple):
+    path: str
+    old: object
+    new: object
+
+    def explain(self, old_name: str, new_name: str) -> str:
+        return "\n".join([f"at {self.path} (- {old_name}, + {new_name})", *self._lines()])
+
+    def _lines(self) -> list[str]:
+        if isinstance(self.old, str) and isinstance(self.new, str):
+            same = len(os.path.commonprefix([self.old, self.new]))
+            start = max(self.old.rfind("\n", 0, same) + 1, same - 50)
+            lead = "…" if start and self.old[start - 1] != "\n" else ""
+            old, new = (
+                (lead + text[start:][:4000]).replace("\r", "\\r").split("\n")
+                for text in (self.old, self.new)
+            )
+            changes = list(difflib.unified_diff(old, new, lineterm="", n=1))[3:]
+            return [f"  {line[0]} {clip(line[1:], 160)}" for line in changes[:8] if line[0] != "@"]
+        shown = ("(nothing)" if v is _ABSENT else clip(dumps(v), 300) for v in (self.old, self.new))
+        return [f"  {sign} {text}" for sign, text in zip("-+", shown, strict=True)]
+
+
+def first_difference(old: object, new: object, path: str = "$") -> Difference | None:
+    """The order of keys does not count. A mask in `old` stands for any one word."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        pairs = [(f".{key}", old.get(key, _ABSENT), new.get(key, _ABSENT)) for key in old | new]
+    elif isinstance(old, list) and isinstance(new, list):
+        pairs = [
+            (f"[{i}]", old[i] if i < len(old) else _ABSENT, new[i] if i < len(new) else _ABSENT)
+            for i in range(max(len(old), len(new)))
+        ]
+    elif old == new and isinstance(old, bool) == isinstance(new, bool):
+        return None
+    elif isinstance(old, str) and isinstance(new, str) and MASK in old:
+        fits = re.fullmatch(r"\S{1,4096}?".join(map(re.escape, old.split(MASK))), new)
+        return None if fits else Difference(path, old, _masked_like(old, new))
+    else:
+        return Difference(path, old, new)
+    return next(filter(None, (first_difference(a, b, path + part) for part, a, b in pairs)), None)
+
+
+def _masked_like(old: str, new: str) -> str:
+    """Hides the word after what stood before each mask, so that a diff does not print it."""
+    for before in filter(None, old.split(MASK)[:-1]):
+        new = re.sub(rf"({re.escape(before[-12:])})[^\s\"',]+", rf"\1{MASK}", new)
+    return new

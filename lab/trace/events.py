@@ -1,0 +1,211 @@
+"""Every line that a trace or a journal can hold. docs/traces.md describes the format."""
+
+import re
+from decimal import Decimal
+from typing import Literal
+
+from msgspec import Struct
+
+from lab.billing.prices import Prices
+from lab.conversation import Reply, Usage
+from lab.dialects.wire import End
+from lab.jsontext import Object
+from lab.trace.settings import Settings, ToolSpec
+
+FORMAT = 1
+
+Status = Literal["completed", "failed", "max_turns_exceeded", "budget_exceeded", "interrupted"]
+Ruling = Literal["approve", "reject", "done", "not-done"]
+FailureKind = Literal["error", "transient", "permanent", "refused", "unknown"]
+
+
+def _tag(name: str) -> str:
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()
+
+
+class Event(Struct, tag=_tag, kw_only=True, omit_defaults=True):
+    run_id: str = ""
+    seq: int = -1
+    time: float | None = None  # only in a working trace
+
+    @property
+    def type(self) -> str:
+        return str(self.__struct_config__.tag)
+
+
+class Header(Event, kw_only=True):
+    format: int
+    source: Literal["script", "record", "replay", "harness"]
+    model: str = ""
+    script: str = ""
+    script_digest: str = ""
+    prices: Prices | None = None
+    limits: Object = {}
+    redact: list[str] = []
+    ignore: list[str] = []
+
+
+class New(Struct):
+    new: object
+
+
+class Request(Event, kw_only=True):
+    """Holds only what differs from the request numbered `after`."""
+
+    path: str
+    headers: dict[str, str] = {}
+    after: int | None = None
+    keys: list[str] | None = None  # all top-level keys in order, unless they follow from the rest
+    body: Object = {}
+    lists: dict[str, list[tuple[int, int] | New]] = {}  # slices of the earlier list, and new items
+    text: str | None = None  # a body that was not a JSON object
+
+
+class Response(Event, kw_only=True):
+    request: int
+    status: int  # 0 if none was sent
+    headers: dict[str, str] = {}
+    body: Object | None = None
+    text: str = ""
+    frames: list[str] | None = None
+    end: End = "complete"
+    usage: Usage | None = None
+    cost_usd: Decimal | None = None
+    cache_break: str = ""
+    notes: list[str] = []
+
+
+class RunStarted(Event, kw_only=True):
+    task: str
+    settings: Settings
+    tools: tuple[ToolSpec, ...]
+    parent: str = ""
+
+
+class Turn(Event, kw_only=True):
+    turn: int
+    reply: Reply
+    usage: Usage
+    cost_usd: Decimal  # of the run so far
+    discarded: str = ""  # why the reply was kept out of the transcript
+
+
+class Retry(Event, kw_only=True):
+    attempt: int
+    wait: float
+    reason: str
+
+
+class CallEvent(Event, kw_only=True):
+    """A call is known by its turn and position, never by the id that the model chose."""
+
+    turn: int
+    position: int
+    call_id: str
+    name: str
+
+
+class ApprovalRequired(CallEvent, kw_only=True):
+    arguments: str
+
+
+class Verdict(CallEvent, kw_only=True):
+    verdict: Ruling
+    reason: str = ""
+
+
+class ToolStart(CallEvent, kw_only=True):
+    arguments: str
+    operation_id: str = ""
+
+
+class ToolProgress(CallEvent, kw_only=True):
+    message: str
+
+
+class ToolFailure(CallEvent, kw_only=True):
+    kind: FailureKind
+    message: str
+
+
+class Reconciled(CallEvent, kw_only=True):
+    """What could be done about a write whose outcome is unknown."""
+
+    finding: Literal["key_alive", "not_done", "no_way_to_tell"]
+
+
+class ToolResult(CallEvent, kw_only=True):
+    result: str
+    source: Literal["tool", "lookup", "cache", "harness"]
+    is_error: bool = False
+    files: dict[str, str] = {}  # after a write: the digest of each path that it named
+    branch: str = ""
+
+
+class UserMessage(Event, kw_only=True):
+    text: str
+
+
+class Compaction(Event, kw_only=True):
+    dropped: int  # messages, from the oldest after the task
+    summary: str
+
+
+class CheckResult(Struct):
+    command: str
+    outcome: Literal["passed", "failed", "inconclusive"]
+    exit_code: int | None
+    output: str
+
+
+class Check(Event, kw_only=True):
+    digest: str
+    results: list[CheckResult]
+
+
+class Snapshot(Event, kw_only=True):
+    """The workspace at the moment of acceptance."""
+
+    digest: str
+    record: str = ""
+
+
+class Cancel(Event, kw_only=True):
+    pass
+
+
+class Resume(Event, kw_only=True):
+    max_turns: int | None
+    budget: Decimal | None
+    message: str = ""
+    torn_bytes: int = 0
+
+
+class RunStopped(Event, kw_only=True):
+    status: Status
+    reason: str
+    answer: str | None = None
+
+
+AnyEvent = (
+    Header
+    | Request
+    | Response
+    | RunStarted
+    | Turn
+    | Retry
+    | ApprovalRequired
+    | Verdict
+    | ToolStart
+    | ToolProgress
+    | ToolFailure
+    | Reconciled
+    | ToolResult
+    | UserMessage
+    | Compaction
+    | Check
+    | Snapshot
+    | Cancel
+    | Resume
+    | RunStopped
+)

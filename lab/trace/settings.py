@@ -1,0 +1,62 @@
+"""How a run of the harness is set up. It is stored with the run, so it is part of the format."""
+
+from decimal import Decimal
+from typing import Literal
+
+from msgspec import Struct
+
+from lab.billing.prices import Prices
+from lab.jsontext import Object
+
+Effect = Literal["read", "idempotent_write", "unsafe_write"]
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    """The limits and policies of a run. docs/harness.md describes each."""
+
+    model: str = "lab"
+    system: str | None = None
+    stream: bool = False
+    max_turns: int | None = 20
+    budget: Decimal | None = None
+    hard_budget: bool = False
+    prices: Prices | None = None
+    attempts: int = 3
+    backoff: float = 1.0
+    max_wait: float = 60.0
+    idle_timeout: float = 120.0
+    cache_reads: bool = False
+    error_wording: str = "Error: {error}"
+    rejection_wording: str = "The user declined this call, so it was not run. Reason: {reason}"
+    context_limit: int | None = None
+    context_reset: bool = False
+    handoff: bool = False
+    checks: tuple[str, ...] = ()
+    check_timeout: float = 600.0
+    protect: tuple[str, ...] = ()
+    evaluator: bool = False
+
+    def __post_init__(self) -> None:
+        if self.hard_budget and self.budget is None:
+            raise ValueError("a hard budget needs a budget")
+        if self.budget is not None and not Decimal(self.budget).is_finite():
+            raise ValueError("a budget must be a number")
+        if self.attempts < 1:
+            raise ValueError("attempts must be at least 1")
+
+
+class ToolSpec(Struct, frozen=True, omit_defaults=True):
+    """All that the loop needs to know of a tool in order to decide."""
+
+    name: str
+    description: str
+    schema: Object
+    effect: Effect
+    approval: bool = False
+    timeout: float | None = None
+    retries: int = 0
+    paths: tuple[str, ...] = ()
+    key_lifetime: float | None = None
+    built_in: bool = False
+    agent: Settings | None = None  # set for a sub-agent, with its tools
+    agent_tools: tuple["ToolSpec", ...] = ()
