@@ -20,7 +20,7 @@ _NO_CALL_OUTS = {
 def variables(root: str, *, real_keys: bool = False) -> dict[str, str]:
     found = dict.fromkeys(("LLM_BASE_URL", "OPENAI_BASE_URL", "OPENAI_API_BASE"), f"{root}/v1")
     found["ANTHROPIC_BASE_URL"] = root  # Anthropic's SDKs add /v1 themselves
-    direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")  # noqa: SIM112
+    direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     if direct != "*":
         hosts = dict.fromkeys(filter(None, [*(direct or "").split(","), "127.0.0.1"]))
         found["NO_PROXY"] = found["no_proxy"] = ",".join(hosts)

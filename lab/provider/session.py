@@ -2,12 +2,13 @@
 
 import contextlib
 import copy
+import dataclasses
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from lab import limits
+from lab import limits, process
 from lab.errors import LabError
 from lab.jsontext import Object
 from lab.provider import environment
@@ -107,6 +108,29 @@ class Session:
         self.ignore = list(ignore)
         log = self._log(Header(format=FORMAT, source="record"), Redactor(redact), path)
         self.site = self.server.site = Site(log, source=source, max_requests=self._max_requests)
+
+    def run(
+        self,
+        command: Sequence[str],
+        *,
+        timeout: float | None,
+        real_keys: bool = False,
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+        capture: bool = False,
+        stop: Callable[[], str] = str,
+    ) -> process.Exit:
+        """Runs a program against the lab, and stops it if it goes over the limit on requests."""
+        too_many = f"it sent more than {self._max_requests or 0:,} requests"
+        ended = process.run(
+            command,
+            env=environment.variables(self.server.root, real_keys=real_keys) | dict(env or {}),
+            cwd=cwd,
+            timeout=timeout,
+            capture=capture,
+            stop=lambda: too_many if self.site.is_over_limit else stop(),
+        )
+        return dataclasses.replace(ended, stopped=too_many) if self.site.is_over_limit else ended
 
     def trace(self, redacted: bool = False) -> Trace:
         log = self.site.log

@@ -2,17 +2,15 @@
 
 import functools
 import hashlib
-import importlib.util
 import math
 import os
 import re
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
 
-from lab import bundle, documents
+from lab import bundle, documents, modules
 from lab.billing.prices import DEFAULT_PRICES, Prices, real_prices
 from lab.documents import Document, Place
 from lab.errors import LabError, unknown
@@ -79,17 +77,8 @@ def _from_function(function: ScriptFunction) -> Script:
 
 
 def _imported(path: Path, name: str) -> ScriptFunction:
-    spec = importlib.util.spec_from_file_location(f"lab_script_{_digest(str(path))}", path)
-    assert spec and spec.loader
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    sys.path.append(str(path.absolute().parent))
-    try:
-        spec.loader.exec_module(module)
-    except Exception as error:
-        raise LabError(f"{path}: cannot be imported: {type(error).__name__}: {error}") from None
-    finally:
-        sys.path.remove(str(path.absolute().parent))
-    functions: dict[str, ScriptFunction] = {k: v for k, v in vars(module).items() if callable(v)}
+    names = modules.names_in(path)
+    functions: dict[str, ScriptFunction] = {k: v for k, v in names.items() if callable(v)}
     if name not in functions:
         raise LabError(f"{path}: {unknown('function', name, functions)}")
     return functions[name]

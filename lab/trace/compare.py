@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lab.errors import LabError, clip
-from lab.jsontext import Object, as_object, dumps
+from lab.jsontext import Object, as_object, dumps, map_strings
 from lab.trace.redact import MASK, compiled
 
 PRESETS = {
@@ -44,6 +44,9 @@ class Ignore:
         for pattern, stand_in in self._patterns:
             text = pattern.sub(stand_in, text)
         return text
+
+    def value(self, value: object) -> object:
+        return map_strings(value, self.text)
 
     def pruned(self, body: Object) -> Object:
         for path in self._paths:

@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 import msgspec
 
-from lab.jsontext import Object, as_object, map_strings
+from lab.jsontext import Object, as_object
 from lab.trace import events
 from lab.trace.compare import Ignore, first_difference
 from lab.trace.record import Trace
@@ -37,7 +37,7 @@ def divergence(old: Trace, new: Trace, ignore: Sequence[str] = ()) -> str:
         was, now = _view(old, a, rules), _view(new, b, rules)
         if msgspec.json.encode(was) == msgspec.json.encode(now):
             continue
-        difference = first_difference(map_strings(was, rules.text), map_strings(now, rules.text))
+        difference = first_difference(rules.value(was), rules.value(now))
         if difference:
             return f"the {a.type} of turn {turn} differs {difference.explain(old.name, new.name)}"
     return ""

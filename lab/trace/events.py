@@ -16,6 +16,7 @@ FORMAT = 1
 
 Status = Literal["completed", "failed", "max_turns_exceeded", "budget_exceeded", "interrupted"]
 Ruling = Literal["approve", "reject", "done", "not-done"]
+ResultSource = Literal["tool", "lookup", "cache", "harness"]
 FailureKind = Literal["error", "transient", "permanent", "refused", "unknown"]
 
 
@@ -136,7 +137,7 @@ class Reconciled(CallEvent, kw_only=True):
 
 class ToolResult(CallEvent, kw_only=True):
     result: str
-    source: Literal["tool", "lookup", "cache", "harness"]
+    source: ResultSource
     is_error: bool = False
     files: dict[str, str] = {}  # after a write: the digest of each path that it named
     branch: str = ""

@@ -74,12 +74,16 @@ def _check_format(text: bytes) -> None:
         )
 
 
+class WriteError(LabError):
+    """A full disk, or a path that cannot be written."""
+
+
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise LabError(f"cannot write {path}: {error.strerror}") from None
+        raise WriteError(f"cannot write {path}: {error.strerror}") from None
 
 
 class LineFile:
@@ -130,11 +134,27 @@ class TraceFile(LineFile):
             self.path.unlink()
 
 
-def write(path: Path, data: bytes) -> None:
+def sync_folder(folder: Path) -> None:
+    with writing(folder):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def check_writable(path: Path) -> None:
+    """Fails before the work is done rather than after it."""
+    TraceFile(path).discard()
+
+
+def write(path: Path, data: bytes, durable: bool = False) -> None:
     """Writes a whole file, and keeps the old one if that fails."""
     file = TraceFile(path)
     try:
         file.append(data)
+        if durable:
+            file.sync()
     except LabError:
         file.discard()
         raise

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from lab.conversation import Call, Finish, Reply
 from lab.dialects import openai, sse, wire
 from lab.dialects.wire import ApiError, Heard
-from lab.jsontext import Object, as_object, as_objects, as_text, dumps, loads_or
+from lab.jsontext import Object, as_list, as_object, as_objects, as_text, dumps, loads_or
 
 _FINISHES: dict[str, Finish] = {
     "length": "length",
@@ -52,10 +52,10 @@ def _keep_unknown(kept: Object, source: Object, known: set[str]) -> None:
     for key, value in source.items():
         if key not in known and value:
             before = kept.get(key)
-            if isinstance(before, str) and isinstance(value, str):
-                value = before + value
-            elif isinstance(before, list) and isinstance(value, list):
-                value = before + value
+            if isinstance(before, str):
+                value = before + as_text(value)
+            elif isinstance(before, list):
+                value = before + as_list(value)
             kept[key] = value
 
 

@@ -1,0 +1,103 @@
+"""Flags that several commands take. One meaning has one name."""
+
+import math
+import sys
+from decimal import Decimal, InvalidOperation
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+
+def number(text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not 0 < value < 1e9:
+        raise typer.BadParameter(f"{text!r} is not a positive number of seconds")
+    return value
+
+
+def usd(text: str) -> Decimal:
+    try:
+        if 0 <= (value := Decimal(text.removeprefix("$"))) < 10**9:
+            return value
+    except InvalidOperation:
+        pass
+    raise typer.BadParameter(f"{text!r} is not an amount in dollars, such as 0.05")
+
+
+def _cap(text: str) -> str:
+    if text.lower() == "none" or (text.isascii() and text.isdecimal() and len(text) < 10):
+        return text.lower()
+    raise typer.BadParameter(f"{text!r} is neither a whole number nor 'none'")
+
+
+def _rate(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise typer.BadParameter(f"{text!r} is not between 0 and 1")
+    return float(text)
+
+
+def seconds(what: str) -> object:
+    return Option(parser=number, metavar="SECONDS", help=what)
+
+
+Command = Annotated[list[str], Argument(metavar="-- COMMAND...", help="The program to run.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
+Html = Annotated[Path | None, Option(metavar="FILE", help="Write a self-contained web page.")]
+Trace = Annotated[Path | None, Option(metavar="FILE", help="Write the trace here.")]
+Host = Annotated[str, Option(help="The address to listen on.")]
+Port = Annotated[int, Option(min=0, max=65535, help="The port; 0 picks a free one.")]
+Faults = Annotated[
+    list[str] | None,
+    Option("--fault", metavar="TURN:KIND", help="Lay a fault over a turn, or 'all'. Repeatable."),
+]
+Chaos = Annotated[
+    float, Option(parser=_rate, metavar="RATE", help="Give this share of attempts a passing fault.")
+]
+Seed = Annotated[int, Option(help="The seed of --chaos.")]
+Lenient = Annotated[bool, Option("--lenient", help="Warn of a bad transcript; do not refuse it.")]
+Cache = Annotated[bool, Option("--cache", help="Simulate the prompt cache.")]
+Timeout = Annotated[float | None, seconds("Stop the program after this long.")]
+MaxRequests = Annotated[int, Option(min=1, help="Stop the program after this many requests.")]
+Ignore = Annotated[
+    list[str] | None,
+    Option(
+        metavar="RULE",
+        help="A JSON path ($.metadata), a regex, or timestamps, uuids or temp-paths. Repeatable.",
+    ),
+]
+Redact = Annotated[list[str] | None, Option(metavar="REGEX", help="Mask this too. Repeatable.")]
+Workspace = Annotated[Path | None, Option(metavar="DIR", help="The folder that the tools work in.")]
+Model = Annotated[str | None, Option(envvar="LLM_MODEL", help="The name of the model.")]
+MaxTurns = Annotated[
+    str | None, Option(parser=_cap, metavar="N|none", help="The run's turn cap; 20 at the start.")
+]
+Budget = Annotated[Decimal | None, Option(parser=usd, metavar="USD", help="The run's budget.")]
+Jobs = Annotated[int | None, Option(min=1, max=256, help="How many to run at once.")]
+
+
+def say(text: str) -> None:
+    """A result, on stdout."""
+    from lab.trace.story import printable
+
+    print(printable(text), flush=True)
+
+
+def log(text: str) -> None:
+    """Progress, on stderr."""
+    from lab.trace.story import printable
+
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def say_json(value: object) -> None:
+    import msgspec
+
+    from lab.jsontext import encode
+
+    sys.stdout.buffer.write(msgspec.json.format(encode(value)) + b"\n")
+    sys.stdout.flush()

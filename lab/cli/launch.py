@@ -1,0 +1,244 @@
+"""Sets up the provider, tools and terminal around a run, alike each time it is taken up."""
+
+import asyncio
+import contextlib
+import os
+import shlex
+import shutil
+import signal
+from collections.abc import Awaitable, Callable, Iterator
+from pathlib import Path
+
+import msgspec
+import typer
+from msgspec.structs import replace
+
+from lab import modules
+from lab.billing.prices import dollars, real_prices
+from lab.cli.flags import log, say, say_json
+from lab.errors import LabError, clip
+from lab.harness import DEMO_TOOLS, Harness, Result, Settings, Tool, demo, journal, runs
+from lab.harness.state import RESUMABLE
+from lab.provider.scripted import Scripted
+from lab.provider.server import Server
+from lab.provider.session import Session, idle_site, options_of
+from lab.provider.site import script_header
+from lab.script import load
+from lab.trace import answers, events, files, story
+from lab.trace.record import counted
+from lab.trace.redact import Redactor
+
+_FILE = "launch.json"
+_CODES = {
+    "completed": 0,
+    "failed": 1,
+    "max_turns_exceeded": 3,
+    "budget_exceeded": 4,
+    "interrupted": 5,
+}
+_SHOWN = (
+    events.ToolStart,
+    events.ToolProgress,
+    events.ToolFailure,
+    events.Retry,
+    events.Check,
+    events.Reconciled,
+    events.Compaction,
+    events.Resume,
+)
+Work = Callable[[Harness, str | None, asyncio.Event], Awaitable[Result]]
+
+
+class Launch(msgspec.Struct, frozen=True, kw_only=True):
+    """What `lab resume` needs beside the journal. It holds no URL and no key."""
+
+    script: str | None = None
+    faults: list[str] = []
+    chaos: float = 0
+    seed: int = 0
+    cache: bool = False
+    workspace: str | None = None  # None: the run's own copy of the demo files
+    trace: str | None = None
+    toolbox: str | None = None
+
+
+def start(
+    how: Launch,
+    task: str | None,
+    settings: Settings,
+    idle_timeout: float | None,
+    carry_on: str | None,
+    as_json: bool,
+) -> None:
+    header = events.Header(format=events.FORMAT, source="harness")
+    if how.script:
+        script = load.load(how.script)
+        header = replace(script_header(script), source="harness")
+        task = task or script.task
+        # A script answers at once, so there is no reason to wait as long as for a real model.
+        patience = 2 + script.latency.first_token + 2000 * script.latency.per_token
+        idle_timeout = idle_timeout or (None if script.function else patience)
+        settings = replace(settings, prices=script.prices, backoff=0.05)
+    elif settings.model != Settings().model and real_prices(settings.model) is None:
+        log(f"lab warning: no prices are known for {settings.model!r}, so the defaults are used")
+    settings = replace(settings, idle_timeout=idle_timeout or settings.idle_timeout)
+    root = Path(runs.RUNS).resolve()
+    if carry_on and how.workspace is None:
+        earlier = runs.folder_of(root, carry_on)
+        how = replace(how, workspace=str(_workspace(_read(earlier), earlier)))
+    with _provider(how, []) as session:
+        folder = runs.new_folder(root)
+        try:
+            with files.writing(folder):
+                (folder / _FILE).write_bytes(msgspec.json.encode(how))
+                if how.workspace is None:
+                    demo.copy_files(folder / "workspace")
+            text = task or load.built_in("plan").task
+            _conduct(
+                how,
+                folder,
+                session,
+                settings,
+                as_json,
+                lambda harness, trace, cancel: harness._run_in(
+                    folder, header, text, carry_on, trace, cancel
+                ),
+            )
+        except LabError:
+            if not _has_begun(folder):
+                shutil.rmtree(folder)
+            raise
+
+
+def carry(run_id: str, trace: Path | None, as_json: bool, work: Work) -> None:
+    folder = runs.folder_of(Path(runs.RUNS).resolve(), run_id)
+    how = _read(folder)
+    recorded, fold = journal.peek(folder)
+    with _provider(how, recorded) as session:
+        how = replace(how, trace=str(trace)) if trace else how
+        _conduct(how, folder, session, fold.root.settings, as_json, work)
+
+
+def _read(folder: Path) -> Launch:
+    try:
+        return msgspec.json.decode((folder / _FILE).read_bytes(), type=Launch)
+    except FileNotFoundError:
+        raise LabError(f"run {folder.name} was started from Python; use Harness.resume") from None
+    except ValueError as error:
+        raise LabError(f"{folder / _FILE} is damaged: {error}") from None
+
+
+def _workspace(how: Launch, folder: Path) -> Path:
+    return Path(how.workspace) if how.workspace else folder / "workspace"
+
+
+def _tools(how: Launch, settings: Settings) -> list[Tool]:
+    tools = [*DEMO_TOOLS, demo.write_file] if settings.checks else list(DEMO_TOOLS)
+    if how.toolbox:
+        own = [v for v in modules.names_in(Path(how.toolbox)).values() if isinstance(v, Tool)]
+        if not own:
+            raise LabError(f"{how.toolbox} defines no tool; decorate a function with @tool")
+        tools += own
+    return list({each.spec.name: each for each in tools}.values())
+
+
+def _has_begun(folder: Path) -> bool:
+    try:
+        return bool(journal.peek(folder))
+    except LabError:
+        return False
+
+
+@contextlib.contextmanager
+def _provider(how: Launch, recorded: list[events.Event]) -> Iterator[Session | None]:
+    if not how.script:
+        yield None
+        return
+    options = options_of(how.faults, how.chaos, how.seed, cache=how.cache)
+    with Server(idle_site()) as server:
+        session = Session(server, max_requests=None)
+        session.script([how.script], options)
+        last = next((e for e in reversed(recorded) if isinstance(e, events.Response)), None)
+        source = session.site.source
+        if last and answers.ATTEMPT_HEADER in last.headers and isinstance(source, Scripted):
+            source.carry_on_after(last.headers[answers.ATTEMPT_HEADER])
+        yield session
+
+
+def _conduct(
+    how: Launch,
+    folder: Path,
+    session: Session | None,
+    settings: Settings,
+    as_json: bool,
+    work: Work,
+) -> None:
+    redactor = Redactor()
+
+    def show(event: events.Event) -> None:
+        if isinstance(event, events.RunStarted) and not event.parent:
+            log(f"run {event.run_id}")
+        elif isinstance(event, events.Snapshot) and event.record:
+            log(f"  the record of acceptance is {event.record}")
+        elif isinstance(event, _SHOWN):
+            words = story.describe(event, lambda text: clip(redactor.text(text), 200))
+            log(f"  {event.type} {words}")
+
+    async def cancellable() -> Result:
+        cancel = asyncio.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, cancel.set)
+        return await work(harness, how.trace, cancel)
+
+    harness = Harness(
+        _tools(how, settings),
+        settings,
+        base_url=session.server.base_url if session else None,
+        api_key="" if session else None,
+        workspace=_workspace(how, folder),
+        runs=folder.parent,
+        on_event=show,
+    )
+    try:
+        result = asyncio.run(cancellable())
+    except files.WriteError as error:
+        if not _has_begun(folder):
+            raise
+        flag = " --trace FILE" if how.trace and how.trace in str(error) else ""
+        raise LabError(f"{error}. Nothing is lost: lab resume {folder.name}{flag}") from None
+    for warning in session.site.log.warnings if session else ():
+        log(f"lab warning: {warning}")
+    _report(replace(result, reason=redactor.text(result.reason)), folder, as_json)
+    raise typer.Exit(_CODES[str(result.status)])
+
+
+def _report(result: Result, folder: Path, as_json: bool) -> None:
+    if as_json:
+        say_json(result)
+    elif result.answer is not None:
+        say(result.answer)
+    estimated = " (partly estimated)" if result.estimated else ""
+    log(
+        f"{result.status}: {result.reason}\n"
+        f"{counted(result.turns, 'turn')}, {counted(result.tool_runs, 'tool run')}, "
+        f"{result.input_tokens:,} input and {result.output_tokens:,} output tokens, "
+        f"{dollars(result.cost_usd)}{estimated}\n"
+        f"trace: {os.path.relpath(folder / 'trace.jsonl')}"
+    )
+    if result.status in RESUMABLE:
+        log("\n".join(f"resume: {each}" for each in _ways_on(result, folder)))
+
+
+def _ways_on(result: Result, folder: Path) -> list[str]:
+    *_, state = journal.peek(folder)[1].root.active()
+    pending = state.pending[0] if state.pending else None
+    options = [""]
+    if result.status == "max_turns_exceeded":
+        options = [f" --max-turns {max(2 * result.turns, 20)}"]
+    elif result.status == "budget_exceeded":
+        options = [" --budget USD"]
+    elif pending and pending.is_unknown:
+        options = [" --settle done", " --settle not-done"]
+    elif pending and pending.asked:
+        options = [" --approve", " --reject REASON"]
+    return [f"lab resume {shlex.quote(result.run_id)}{option}" for option in options]

@@ -1,0 +1,135 @@
+"""Commands of the built-in harness: run and resume."""
+
+import enum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from lab.cli import flags
+from lab.errors import LabError
+
+
+class Settlement(enum.StrEnum):
+    DONE = "done"
+    NOT_DONE = "not-done"
+
+
+def _anchored(path: Path | None) -> str | None:
+    return str(path.absolute()) if path else None
+
+
+def run(
+    task: Annotated[str | None, Argument(metavar="[TASK]", help="Else, the script's task.")] = None,
+    script: Annotated[
+        str | None, Option("--script", metavar="SCRIPT", help="Else, LLM_BASE_URL is asked.")
+    ] = None,
+    model: flags.Model = None,
+    workspace: flags.Workspace = None,
+    toolbox: Annotated[
+        Path | None, Option(metavar="FILE.py", help="Also offer the tools that this file defines.")
+    ] = None,
+    max_turns: flags.MaxTurns = None,
+    budget: flags.Budget = None,
+    hard_budget: Annotated[bool, Option("--hard-budget", help="Never go over the budget.")] = False,
+    check: Annotated[
+        list[str] | None,
+        Option(metavar="COMMAND", help="Must pass before the work is accepted. Repeatable."),
+    ] = None,
+    check_timeout: Annotated[float, flags.seconds("How long a check may take.")] = 600,
+    protect: Annotated[
+        list[str] | None, Option(metavar="GLOB", help="More that cannot be written. Repeatable.")
+    ] = None,
+    evaluator: Annotated[bool, Option("--evaluator", help="Have the work reviewed.")] = False,
+    context_limit: Annotated[
+        int | None, Option(min=1, metavar="TOKENS", help="Compact the transcript above this.")
+    ] = None,
+    carry_on: Annotated[
+        str | None, Option(metavar="RUN", help="Start from the handoff of an earlier run.")
+    ] = None,
+    stream: Annotated[bool, Option("--stream", help="Ask for streamed replies.")] = False,
+    idle_timeout: Annotated[
+        float | None, flags.seconds("Give up an attempt after this much silence.")
+    ] = None,
+    fault: flags.Faults = None,
+    chaos: flags.Chaos = 0,
+    seed: flags.Seed = 0,
+    cache: flags.Cache = False,
+    trace: flags.Trace = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Carry a task through the built-in harness."""
+    from lab.cli import launch
+    from lab.script import load
+    from lab.trace.settings import Settings
+
+    if hard_budget and budget is None:
+        raise LabError("--hard-budget needs --budget USD")
+    if (fault or chaos or cache) and not script:
+        raise LabError("--fault, --chaos and --cache need --script")
+    if not all(map(str.strip, check or ())):
+        raise LabError("--check needs a command")
+    if script:
+        load.load(script)  # a mistake in it is named by the path that the user gave
+    settings = Settings(
+        model=model or Settings().model,
+        stream=stream,
+        max_turns=None if max_turns == "none" else int(max_turns or 20),
+        budget=budget,
+        hard_budget=hard_budget,
+        checks=tuple(check or ()),
+        check_timeout=check_timeout,
+        protect=tuple(protect or ()),
+        evaluator=evaluator,
+        context_limit=context_limit,
+        handoff=context_limit is not None,
+    )
+    how = launch.Launch(
+        script=script and load.anchored(script, Path.cwd()),
+        faults=fault or [],
+        chaos=chaos,
+        seed=seed,
+        cache=cache,
+        workspace=_anchored(workspace),
+        trace=_anchored(trace),
+        toolbox=_anchored(toolbox),
+    )
+    launch.start(how, task, settings, idle_timeout, carry_on, as_json)
+
+
+def resume(
+    run_id: Annotated[str, Argument(metavar="RUN", help="The id that `lab run` printed.")],
+    approve: Annotated[bool, Option("--approve", help="Approve the waiting call.")] = False,
+    reject: Annotated[str | None, Option(metavar="REASON", help="Reject the waiting call.")] = None,
+    settle: Annotated[
+        Settlement | None, Option(help="Say whether a write of unknown outcome happened.")
+    ] = None,
+    message: Annotated[str, Option(metavar="TEXT", help="Add a user message.")] = "",
+    max_turns: flags.MaxTurns = None,
+    budget: flags.Budget = None,
+    trace: flags.Trace = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Carry on a stopped or killed run. Limits are totals for the run."""
+    from lab.cli import launch
+
+    launch.carry(
+        run_id,
+        trace,
+        as_json,
+        lambda harness, trace, cancel: harness.resume(
+            run_id,
+            approve=approve,
+            reject=reject,
+            settle=None if settle is None else "done" if settle == "done" else "not-done",
+            message=message,
+            max_turns=None
+            if max_turns is None
+            else "none"
+            if max_turns == "none"
+            else int(max_turns),
+            budget=budget,
+            trace=trace,
+            cancel=cancel,
+        ),
+    )

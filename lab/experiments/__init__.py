@@ -1,0 +1,1 @@
+"""Experiments. Every row is measured, over HTTP, on the real loop and the real server."""

@@ -1,0 +1,55 @@
+"""The tables of `lab tables`."""
+
+import asyncio
+import tempfile
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from pathlib import Path
+
+from lab.errors import LabError, unknown
+from lab.experiments import (
+    acceptance,
+    control,
+    cost,
+    crashes,
+    live,
+    long_work,
+    orders,
+    provider,
+    tool_use,
+)
+from lab.experiments.rig import Rig
+from lab.provider.server import Server
+from lab.provider.session import idle_site
+from lab.report.table import Table
+
+EXPERIMENTS: dict[str, Callable[[Rig], Coroutine[None, None, Table]]] = {
+    "plan": cost.plan,
+    "caps": cost.caps,
+    "budgets": cost.budgets,
+    "exits": control.exits,
+    "errors": tool_use.errors,
+    "repeats": tool_use.repeats,
+    "approvals": tool_use.approvals,
+    "resume": control.resume,
+    "cancel": control.cancel,
+    "latency": provider.latency,
+    "subagent": cost.subagent,
+    "faults": provider.faults,
+    "cache": provider.cache,
+    "acceptance": acceptance.acceptance,
+    "timeouts": orders.timeouts,
+    "handoff": long_work.handoff,
+    "crashes": crashes.crashes,
+    "live": live.live,
+}
+_BY_NAME_ONLY = ("crashes", "live")
+
+
+def run(names: Sequence[str], model: str | None = None) -> Iterator[Table]:
+    for name in names:
+        if name not in EXPERIMENTS:
+            raise LabError(unknown("table", name, EXPERIMENTS))
+    with tempfile.TemporaryDirectory() as folder, Server(idle_site()) as server:
+        rig = Rig(server, Path(folder).resolve(), model)
+        for name in names or [name for name in EXPERIMENTS if name not in _BY_NAME_ONLY]:
+            yield asyncio.run(EXPERIMENTS[name](rig))

@@ -1,0 +1,169 @@
+"""A world that a crash can be set off in, at any journal write and at any effect.
+
+Run as a module, it plays one life of a run and dies by SIGKILL.
+"""
+
+import asyncio
+import os
+import signal
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from lab.errors import LabError
+from lab.harness import Harness, Result, Settings, Tool, ToolContext, journal, subagent, tool
+from lab.harness.journal import Journal
+from lab.jsontext import as_object, as_text
+
+UNWANTED = "unwanted"  # the one label that the operator rejects
+_MOST_RESUMES = 20
+
+
+class Crash(BaseException):
+    """Stands for the end of the process: nothing in the harness catches it."""
+
+
+@dataclass
+class Fuse:
+    """Lists the points that a life passes, and ends it at number `at`."""
+
+    at: int | None = None
+    kills: bool = False
+    passed: list[str] = field(default_factory=list)
+    lose_unsynced: Callable[[], None] = lambda: None
+
+    def point(self, name: str, last_act: Callable[[], object] = lambda: None) -> None:
+        self.passed.append(name)
+        if len(self.passed) - 1 == self.at:
+            last_act()
+            if self.kills:
+                os.kill(os.getpid(), signal.SIGKILL)
+            raise Crash
+
+
+def fused(kind: type[Journal], fuse: Fuse) -> Callable[[Path], Journal]:
+    def opened(folder: Path) -> Journal:
+        log = kind(folder)
+        file, path = log._file, folder / journal.NAME
+        append, sync, synced = file.append, file.sync, [path.stat().st_size]
+
+        def fused_append(data: bytes) -> None:
+            fuse.point("before a journal write")
+            fuse.point("during a journal write", lambda: append(data[: len(data) // 2]))
+            append(data)
+            fuse.point("after a journal write")
+
+        def noted_sync() -> None:
+            sync()
+            synced[0] = path.stat().st_size
+
+        vars(file).update(append=fused_append, sync=noted_sync)
+        fuse.lose_unsynced = lambda: os.truncate(path, synced[0])
+        return log
+
+    return opened
+
+
+class World:
+    """Each effect is a file, so what happened is known without asking the harness."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.runs = folder / "runs"
+        for name in ("effects", "approvals"):
+            (folder / name).mkdir(parents=True, exist_ok=True)
+
+    def effects(self) -> list[str]:
+        return sorted(path.stem for path in (self.folder / "effects").iterdir())
+
+    def approved(self) -> set[str]:
+        return {path.name for path in (self.folder / "approvals").iterdir()}
+
+    def has_key(self, key: str) -> bool:
+        return any(path.read_text() == key for path in (self.folder / "effects").iterdir())
+
+    def tools(self, fuse: Fuse) -> list[Tool]:
+        def commit(label: str, context: ToolContext) -> str:
+            fuse.point("before an effect")
+            draft = self.folder / "draft"
+            draft.write_text(context.operation_id)
+            fuse.point("during an effect")
+            draft.rename(self.folder / "effects" / f"{label}.{len(self.effects())}")
+            fuse.point("after an effect")
+            fuse.point("power lost after an effect", lambda: fuse.lose_unsynced())
+            return f"Did {label}."
+
+        async def find(label: str, context: ToolContext) -> str | None:
+            return f"Did {label}." if self.has_key(context.operation_id) else None
+
+        @tool(effect="read")
+        async def look() -> str:
+            return "Nothing new. " * 20
+
+        @tool(effect="idempotent_write")
+        async def keyed(label: str, context: ToolContext) -> str:
+            return await find(label, context) or commit(label, context)
+
+        @tool(approval=True, lookup=find)
+        async def gated(label: str, context: ToolContext) -> str:
+            return commit(label, context)
+
+        @tool
+        async def blind(label: str, context: ToolContext) -> str:
+            return commit(label, context)
+
+        return [look, keyed, gated, blind, subagent("helper", "", [gated, keyed], system="helper")]
+
+    async def live(
+        self, base_url: str, settings: Settings, fuse: Fuse, kind: type[Journal] = Journal
+    ) -> Result:
+        """Starts or resumes the run, and answers it as an operator would, until it ends."""
+        harness = Harness(
+            self.tools(fuse),
+            settings,
+            base_url=base_url,
+            api_key="",
+            workspace=self.folder,
+            runs=self.runs,
+        )
+        harness._journal = fused(kind, fuse)
+        run_id = self.run_id()
+        if run_id is None:
+            result = await harness.run("Do the work.")
+        else:
+            result = journal.peek(self.runs / run_id)[1].root.result()
+        for _ in range(_MOST_RESUMES):
+            if result.status not in (None, "interrupted"):
+                break
+            result = await self._operate(harness, result)
+        return result
+
+    def run_id(self) -> str | None:
+        for folder in self.runs.glob("*/"):
+            try:
+                return journal.peek(folder)[1].root.run_id
+            except LabError as error:
+                if "before it began" not in str(error):
+                    raise
+        return None
+
+    async def _operate(self, harness: Harness, result: Result) -> Result:
+        *_, state = journal.peek(self.runs / result.run_id)[1].root.active()
+        if not (result.status and state.pending):
+            return await harness.resume(result.run_id)
+        pending = state.pending[0]
+        label = as_text(as_object(pending.arguments).get("label"))
+        if pending.is_unknown:
+            happened = label in self.effects()
+            return await harness.resume(result.run_id, settle="done" if happened else "not-done")
+        if label == UNWANTED:
+            return await harness.resume(result.run_id, reject="not wanted")
+        (self.folder / "approvals" / label).touch()
+        return await harness.resume(result.run_id, approve=True)
+
+
+if __name__ == "__main__":
+    asyncio.run(
+        World(Path(sys.argv[1])).live(sys.argv[2], Settings(), Fuse(int(sys.argv[3]), True))
+    )

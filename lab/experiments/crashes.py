@@ -1,0 +1,183 @@
+"""Crashes a run at every step, and again during recovery, and checks the world afterwards."""
+
+import asyncio
+import contextlib
+import shutil
+import signal
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from lab.errors import LabError
+from lab.experiments import crash_world
+from lab.experiments.crash_world import UNWANTED, Crash, Fuse, World
+from lab.experiments.rig import CASE, Rig
+from lab.harness import Result, Settings, journal
+from lab.harness.journal import Journal
+from lab.jsontext import Object
+from lab.report.table import Column, Table
+from lab.trace import events
+
+_EARLY_RECOVERY = 13  # points that cover a resume, a reconciliation and the next dispatch
+
+
+class Scenario(NamedTuple):
+    script: Object
+    settings: Settings = Settings()
+
+
+def _turns(*calls: object) -> list[Object]:
+    return [*({"call": call} for call in calls), {"say": "Done."}]
+
+
+def _do(tool: str, label: str) -> Object:
+    return {tool: {"label": label}}
+
+
+SCENARIOS = {
+    "parallel writes": Scenario(
+        {"turns": _turns([_do("keyed", "a"), _do("blind", "b")], _do("blind", "c"))}
+    ),
+    "approvals": Scenario(
+        {
+            "turns": _turns(
+                [_do("gated", "gated-a"), _do("gated", UNWANTED), _do("gated", "gated-b")]
+            )
+        }
+    ),
+    "a sub-agent": Scenario(
+        {
+            "turns": _turns({"helper": {"task": "Help."}}),
+            "branches": [{"when": {"system": "helper"}, "turns": _turns(_do("gated", "gated-a"))}],
+        }
+    ),
+    "compaction": Scenario(
+        {"turns": _turns("look", _do("keyed", "a"), "look")},
+        Settings(context_limit=200, handoff=True),
+    ),
+}
+
+
+@dataclass
+class Sweep:
+    points: int = 0
+    in_recovery: int = 0
+    sigkills: int = 0
+    unknowns: int = 0
+    violations: list[str] = field(default_factory=list)
+
+
+async def sweep(
+    rig: Rig, scenario: Scenario, kind: type[Journal] = Journal, kills: bool = False
+) -> Sweep:
+    settings = replace(scenario.settings, backoff=0)
+    url, listing, found = rig.server.base_url, Fuse(), Sweep()
+    rig.serve(scenario.script)
+    calm = World(rig.new_path())
+    await calm.live(url, settings, listing, kind)
+    for first, second, by_signal in _trials(listing.passed, kills):
+        rig.serve(scenario.script)
+        world = World(rig.new_path())
+        crashed = 0
+        try:
+            if by_signal:
+                await _killed(world, url, first)
+            for at in (None if by_signal else first, second):
+                if at is not None:
+                    crashed += await _crashes(world, url, settings, Fuse(at), kind)
+            result = await world.live(url, settings, Fuse(), kind)
+            broken = list(_violations(world, result, calm.effects()))
+            recorded = journal.peek(world.runs / result.run_id)[0]
+            found.unknowns += any(
+                isinstance(e, events.Verdict) and "done" in e.verdict for e in recorded
+            )
+        except LabError as error:
+            broken = [f"it could not be resumed: {error}"]
+        found.points += 1
+        found.in_recovery += crashed == 2
+        found.sigkills += by_signal
+        found.violations += [
+            f"{listing.passed[first]} (point {first}, then {second}): {b}" for b in broken
+        ]
+        shutil.rmtree(world.folder)
+    return found
+
+
+def _trials(points: list[str], kills: bool) -> Iterator[tuple[int, int | None, bool]]:
+    """Every point alone, and again with a second crash: at each early point after an effect."""
+    for index, name in enumerate(points):
+        yield index, None, False
+        seconds = (
+            range(_EARLY_RECOVERY) if name.endswith("an effect") else [index % _EARLY_RECOVERY]
+        )
+        yield from ((index, second, False) for second in seconds)
+        if kills and (name in ("during an effect", "after an effect") or index % 31 == 7):
+            yield index, None, True
+
+
+async def _crashes(
+    world: World, url: str, settings: Settings, fuse: Fuse, kind: type[Journal]
+) -> bool:
+    with contextlib.suppress(Crash):
+        await world.live(url, settings, fuse, kind)
+        return False
+    return True
+
+
+async def _killed(world: World, url: str, at: int) -> None:
+    arguments = ("-m", crash_world.__name__, str(world.folder), url, str(at))
+    child = await asyncio.create_subprocess_exec(sys.executable, *arguments)
+    if await child.wait() != -signal.SIGKILL:
+        raise RuntimeError(f"the process did not die by SIGKILL at point {at}")
+
+
+def _violations(world: World, result: Result, expected: list[str]) -> Iterator[str]:
+    effects = world.effects()
+    for label, count in Counter(effects).items():
+        if count > 1:
+            yield f"{label} was done {count} times"
+        if (label.startswith("gated") or label == UNWANTED) and label not in world.approved():
+            yield f"{label} was done without approval"
+    if set(effects) != set(expected):
+        yield f"the world ended as {effects}, not {expected}"
+    recorded = journal.peek(world.runs / result.run_id)[0]
+    turns = [event for event in recorded if isinstance(event, events.Turn)]
+    asked = Counter((turn.run_id, call.id) for turn in turns for call in turn.reply.calls)
+    answered = Counter((e.run_id, e.call_id) for e in recorded if isinstance(e, events.ToolResult))
+    if asked != answered:
+        yield "a call was not answered exactly once"
+    if result.status != "completed":
+        yield f"the run ended as {result.status}: {result.reason}"
+
+
+async def crashes(rig: Rig) -> Table:
+    rows: list[Object] = []
+    for case, scenario in SCENARIOS.items():
+        found = await sweep(rig, scenario, kills=scenario.settings == Settings())
+        rows.append(
+            {
+                "case": case,
+                **vars(found),
+                "violations": len(found.violations),
+                "details": found.violations,
+            }
+        )
+    return Table(
+        "crashes",
+        "a crash at every step",
+        [
+            CASE,
+            Column("points", "points tried"),
+            Column("in_recovery", "twice"),
+            Column("sigkills", "SIGKILLs"),
+            Column("unknowns", "settled"),
+            Column("violations", "violations"),
+        ],
+        rows,
+        "After each: no effect twice, none unapproved, every call answered, the same world, and "
+        "the run finishes. Twice: crashed again in recovery. Settled: stopped for a person first.",
+    )

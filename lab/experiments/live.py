@@ -1,0 +1,46 @@
+"""A real model behind the same seam."""
+
+import time
+
+from lab.errors import clip
+from lab.experiments.rig import EXIT, TURNS, Rig, row
+from lab.harness import DEMO_TOOLS, Harness, Settings
+from lab.report.table import Column, Table
+
+_QUESTIONS = {
+    "timeout": "Which file mentions a timeout?",
+    "files": "Which files are in the workspace?",
+    "worker": "Which worker timed out, according to errors.log?",
+    "report": "When does the daily report run, according to notes.txt?",
+    "status": "Which request in access.log did not succeed?",
+    "missing": "What does crash.log say?",
+}
+
+
+async def live(rig: Rig) -> Table:
+    settings = Settings(model=rig.model or Settings().model, max_turns=8)
+    rows = []
+    for case, question in _QUESTIONS.items():
+        harness = Harness(DEMO_TOOLS, settings, workspace=rig.demo_files(), runs=rig.runs)
+        began = time.perf_counter()
+        result = await harness.run(question)
+        rows.append(row(case, result, question=question, wall_seconds=time.perf_counter() - began))
+    outcome = Column(
+        "answer",
+        "answer, or reason",
+        lambda r: clip(" ".join(str(r["answer"] or r["reason"]).split()), 160),
+    )
+    return Table(
+        "live",
+        f"six questions for {settings.model}",
+        [
+            Column("case", "case"),
+            EXIT,
+            TURNS,
+            Column("tool_runs", "tools"),
+            Column("wall_seconds", "wall", "{:.1f} s"),
+            outcome,
+        ],
+        rows,
+        "These are a real model's replies, so they differ from run to run. Nothing grades them.",
+    )

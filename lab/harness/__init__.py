@@ -1,0 +1,21 @@
+"""The reference harness: a loop around a model that can be stopped, resumed and trusted."""
+
+from lab.billing.prices import Prices
+from lab.harness.demo import DEMO_TOOLS
+from lab.harness.runs import Harness
+from lab.harness.state import Result
+from lab.harness.tools import Tool, ToolContext, ToolError, subagent, tool
+from lab.trace.settings import Settings
+
+__all__ = [
+    "DEMO_TOOLS",
+    "Harness",
+    "Prices",
+    "Result",
+    "Settings",
+    "Tool",
+    "ToolContext",
+    "ToolError",
+    "subagent",
+    "tool",
+]

@@ -1,0 +1,170 @@
+"""What happens next to a pending call. Whatever is decided goes to the model in words."""
+
+import functools
+from typing import TypedDict
+
+from jsonschema import Draft202012Validator
+from jsonschema.exceptions import best_match
+from msgspec.structs import replace
+
+from lab.errors import clip
+from lab.harness import stops
+from lab.harness.actions import Action, Admit, Descend, Reconcile
+from lab.harness.state import Pending, State
+from lab.jsontext import as_object, as_text, dumps, loads
+from lab.trace import events
+from lab.trace.settings import Settings, ToolSpec
+
+_RESENDS = 2
+
+
+class About(TypedDict):
+    turn: int
+    position: int
+    call_id: str
+    name: str
+
+
+def about(pending: Pending) -> About:
+    call = pending.call
+    return About(turn=pending.turn, position=pending.position, call_id=call.id, name=call.name)
+
+
+def operation_id(state: State, pending: Pending) -> str:
+    return f"{state.run_id}-{pending.turn}-{pending.position}"
+
+
+def advance(state: State, pending: Pending) -> Action | Descend:
+    spec = state.tools.get(pending.call.name)
+    if spec is None:
+        names = ", ".join(state.tools) or "none"
+        return _error(
+            state, pending, f"unknown tool {pending.call.name!r}. The tools are: {names}."
+        )
+    if spec.agent and pending.is_running:
+        return _delegate(state, pending, spec, spec.agent)
+    if pending.is_running and spec.effect != "read":
+        cause = "the run was cancelled" if state.cancelled else "the process ended"
+        return events.ToolFailure(**about(pending), kind="unknown", message=f"{cause} while it ran")
+    if pending.confirmed:
+        return _said(pending, "The reply was lost, but a person confirmed that this was done.")
+    if pending.is_unknown:
+        return _resolve(state, pending, spec)
+    if failure := pending.failure:
+        if failure.kind == "transient" and pending.tries <= spec.retries and not state.cancelled:
+            return _start(state, pending, spec)
+        return _error(state, pending, failure.message)
+    if state.cancelled or state.ending:
+        stage = "before it finished" if pending.is_running else "and was not run"
+        return _said(pending, f"This call was cancelled {stage}.", is_error=True)
+    if mistake := _mistake(pending, spec):
+        return _error(state, pending, mistake)
+    if spec.approval and (held := _hold(state, pending)):
+        return held
+    if state.settings.cache_reads and not spec.agent and pending.cache_key in state.cache:
+        return events.ToolResult(
+            **about(pending), result=state.cache[pending.cache_key], source="cache"
+        )
+    return _start(state, pending, spec)
+
+
+def _said(pending: Pending, words: str, is_error: bool = False) -> events.ToolResult:
+    return events.ToolResult(**about(pending), result=words, source="harness", is_error=is_error)
+
+
+def _error(state: State, pending: Pending, message: str) -> events.ToolResult:
+    return _said(pending, state.settings.error_wording.replace("{error}", message), is_error=True)
+
+
+def _start(state: State, pending: Pending, spec: ToolSpec) -> Admit:
+    operation = "" if spec.effect == "read" else operation_id(state, pending)
+    arguments = dumps(pending.arguments)
+    return Admit(
+        pending, events.ToolStart(**about(pending), arguments=arguments, operation_id=operation)
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _validator(schema: str) -> Draft202012Validator:
+    return Draft202012Validator(as_object(loads(schema)))
+
+
+def _mistake(pending: Pending, spec: ToolSpec) -> str:
+    written = clip(pending.call.arguments, 300)
+    if pending.is_cut:
+        return f"the reply was cut off by the token limit, so this call was not run: {written}"
+    if not isinstance(pending.arguments, dict):
+        return f"the arguments are not a whole JSON object, so the call was not run: {written}"
+    if error := best_match(_validator(dumps(spec.schema)).iter_errors(pending.arguments)):
+        return f"bad arguments at {error.json_path}: {clip(error.message, 300)}"
+    return ""
+
+
+def _hold(state: State, pending: Pending) -> Action | None:
+    """None once exactly this call is approved."""
+    arguments = dumps(pending.arguments)
+    if not pending.asked:
+        return Admit(pending, events.ApprovalRequired(**about(pending), arguments=arguments))
+    if pending.approval is None:
+        reason = f"approval needed for {pending.call.name} {arguments}"
+        return events.RunStopped(status="interrupted", reason=reason)
+    if pending.approval.verdict == "approve":
+        return None
+    reason = pending.approval.reason or "none given"
+    return _said(pending, state.settings.rejection_wording.replace("{reason}", reason), True)
+
+
+def _resolve(state: State, pending: Pending, spec: ToolSpec) -> Action:
+    """A write that may or may not have happened is never repeated blindly."""
+    assert pending.failure
+    if not (state.cancelled or pending.finding):
+        return Reconcile(pending)
+    is_safe = pending.finding in ("key_alive", "not_done")
+    if is_safe and not state.cancelled and pending.tries <= max(spec.retries, _RESENDS):
+        return _start(state, pending, spec)
+    reason = (
+        f"the outcome of {spec.name} {clip(dumps(pending.arguments))} is unknown "
+        f"(operation {operation_id(state, pending)}): {pending.failure.message}"
+    )
+    return events.RunStopped(status="interrupted", reason=reason)
+
+
+def child_of(state: State, task: str, own: Settings, tools: tuple[ToolSpec, ...]) -> Action:
+    """Starts a child, which talks to the model as its parent does, within limits of its own."""
+    settings = replace(
+        state.settings,
+        system=own.system,
+        max_turns=own.max_turns,
+        budget=own.budget,
+        hard_budget=state.settings.hard_budget and own.budget is not None,
+        checks=(),
+        evaluator=False,
+    )
+    run_id = f"{state.run_id}.{state.children + 1}"
+    return events.RunStarted(
+        run_id=run_id, parent=state.run_id, task=task, settings=settings, tools=tools
+    )
+
+
+def passed_up(state: State, child: State, name: str) -> events.RunStopped | None:
+    """The child's exit as the parent's own, if it is one that only a person can mend."""
+    assert child.stopped
+    status = child.stopped.status
+    is_our_budget = child.settings.budget is None or stops.budget(state)
+    if status == "interrupted" or (status == "budget_exceeded" and is_our_budget):
+        return events.RunStopped(status=status, reason=f"{name}: {child.stopped.reason}")
+    return None
+
+
+def _delegate(state: State, pending: Pending, spec: ToolSpec, own: Settings) -> Action | Descend:
+    child = pending.child
+    if child and not child.stopped:
+        return Descend(child)
+    if child and child.stopped and child.stopped.answer is not None:
+        return events.ToolResult(**about(pending), result=child.stopped.answer, source="harness")
+    if state.cancelled and not (child and child.pending):
+        return _said(pending, "This call was cancelled before it finished.", is_error=True)
+    if child is None or child.stopped is None:
+        return child_of(state, as_text(as_object(pending.arguments)["task"]), own, spec.agent_tools)
+    ended = f"the sub-agent ended with {child.stopped.status}: {child.stopped.reason}"
+    return passed_up(state, child, spec.name) or _error(state, pending, ended)

@@ -1,0 +1,74 @@
+"""The tools of `lab run`."""
+
+import asyncio
+import os
+import shutil
+from pathlib import Path
+
+from lab import bundle, limits
+from lab.harness import workspace
+from lab.harness.tools import ToolContext, ToolError, tool
+
+_SEGMENTS = 20
+_SECONDS_A_SEGMENT = 0.1
+_MOST_LISTED = 1000
+
+
+def copy_files(folder: Path) -> Path:
+    shutil.copytree(bundle.FIXTURES / "demo", folder, copy_function=shutil.copyfile)
+    return folder
+
+
+def _existing(path: Path, context: ToolContext) -> Path:
+    if not path.is_file():
+        name = path.relative_to(context.workspace)
+        raise ToolError(f"no such file: {name}. Call list_files to see what exists.")
+    return path
+
+
+@tool(effect="read")
+def list_files(context: ToolContext) -> str:
+    """List the files in the workspace."""
+    names = workspace.files(context.workspace, hidden=False)
+    more = [f"and {len(names) - _MOST_LISTED} more"] if len(names) > _MOST_LISTED else []
+    return "\n".join(names[:_MOST_LISTED] + more) or "The workspace is empty."
+
+
+@tool(effect="read")
+def read_file(path: Path, context: ToolContext) -> str:
+    """Read a text file."""
+    if _existing(path, context).stat().st_size > limits.MIB:
+        raise ToolError(f"{path.name} is over 1 MiB, which is too large to read.")
+    return path.read_text(encoding="utf-8-sig", errors="replace")
+
+
+def _was_deleted(path: Path, context: ToolContext) -> str | None:
+    return None if os.path.lexists(path) else f"Deleted {path.relative_to(context.workspace)}."
+
+
+@tool(approval=True, lookup=_was_deleted)
+def delete_file(path: Path, context: ToolContext) -> str | None:
+    """Delete a file. The user must approve."""
+    _existing(path, context).unlink()
+    return _was_deleted(path, context)
+
+
+@tool(effect="read")
+async def scan_archive(context: ToolContext) -> str:
+    """Scan the log archive. Slow."""
+    for segment in range(1, _SEGMENTS + 1):
+        await asyncio.sleep(_SECONDS_A_SEGMENT)
+        context.progress(f"segment {segment} of {_SEGMENTS}")
+    return f"Scanned {_SEGMENTS} segments."
+
+
+@tool(effect="idempotent_write")
+def write_file(path: Path, content: str, context: ToolContext) -> str:
+    """Write a text file, replacing it if it exists."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(content, encoding="utf-8", newline="")
+    return f"Wrote {path.relative_to(context.workspace)}."
+
+
+DEMO_TOOLS = (list_files, read_file, delete_file, scan_archive)
+BUILT_IN = {each.spec.name: each for each in (*DEMO_TOOLS, write_file)}

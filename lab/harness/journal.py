@@ -1,0 +1,107 @@
+"""A run's durable, unredacted record. It is append-only and locked, and traces are made from it."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import filelock
+from msgspec.structs import replace
+
+from lab.errors import LabError
+from lab.harness.state import Fold
+from lab.jsontext import loads_or
+from lab.trace import events, files
+from lab.trace.redact import Redactor
+
+NAME = "journal.jsonl"
+
+
+def _whole_lines(path: Path) -> tuple[bytes, int]:
+    """The journal without a torn last line, and how many bytes that line had."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise LabError(f"{path}: {error.strerror}") from None
+    tail = data[data.rfind(b"\n") + 1 :]
+    if isinstance(loads_or(tail, None), dict):
+        return data + b"\n", 0
+    return data[: len(data) - len(tail)], len(tail)
+
+
+def _folded(data: bytes, path: Path) -> tuple[list[events.Event], Fold]:
+    recorded = files.parse(data.split(b"\n"), str(path)).events if data else []
+    fold = Fold()
+    for event in recorded:
+        try:
+            fold.apply(event)
+        except KeyError:
+            cause = f"this {event.type} does not follow from the lines before it"
+            raise LabError(f"{path}, line {event.seq + 1}: {cause}") from None
+    if not fold.states:
+        raise LabError(f"{path}: the run was stopped before it began; start it again")
+    return recorded, fold
+
+
+def peek(folder: Path) -> tuple[list[events.Event], Fold]:
+    return _folded(_whole_lines(folder / NAME)[0], folder / NAME)
+
+
+class Journal:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.events: list[events.Event] = []
+        self.fold = Fold()
+        self.torn_bytes = 0
+        self._is_listed = False
+        self._lock = filelock.FileLock(folder / "lock", blocking=False)
+        with files.writing(folder):
+            try:
+                self._lock.acquire()
+            except filelock.Timeout:
+                raise LabError(f"run {folder.name} is being run by another process") from None
+        try:
+            self._file = files.LineFile(folder / NAME, "ab")
+        except LabError:
+            self._lock.release()
+            raise
+
+    def load(self) -> None:
+        path = self.folder / NAME
+        data, self.torn_bytes = _whole_lines(path)
+        self.events, self.fold = _folded(data, path)
+        if self.torn_bytes:
+            with files.writing(path):
+                os.truncate(path, len(data))
+        elif len(data) > path.stat().st_size:
+            self._file.append(b"\n")
+
+    def append(self, event: events.Event) -> None:
+        event.seq = len(self.events)
+        self.write(event)
+        self.events.append(event)
+        self.fold.apply(event)
+
+    def write(self, event: events.Event) -> None:
+        self._file.append(files.line(event))
+
+    def sync(self) -> None:
+        """Makes all so far survive a loss of power, and not only the end of the process."""
+        self._file.sync()
+        if not self._is_listed:
+            self._is_listed = True
+            for folder in (self.folder, self.folder.parent):
+                files.sync_folder(folder)
+
+    def close(self) -> None:
+        self._file.close()
+        self._lock.release()
+
+
+def as_trace(recorded: Sequence[events.Event], redactor: Redactor, golden: bool) -> bytes:
+    """A golden has local run ids and no times, so that the same run gives the same bytes."""
+    clean = [redactor.event(event) for event in recorded]
+    if not golden:
+        return b"".join(map(files.line, clean))
+    clean = [replace(e, record="") if isinstance(e, events.Snapshot) else e for e in clean]
+    data = b"".join(files.line(replace(event, time=None)) for event in clean)
+    return data.replace(recorded[0].run_id.encode(), b"r0")

@@ -1,0 +1,112 @@
+"""Checks that today's loop decides as it did in a trace. Nothing is sent, run or written."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from lab.dialects import DIALECTS
+from lab.errors import LabError
+from lab.harness import stops
+from lab.harness.actions import Action, Admit, Ask, HandOver
+from lab.harness.demo import BUILT_IN
+from lab.harness.state import Fold, Result
+from lab.harness.step import step
+from lab.jsontext import encode, loads
+from lab.trace import answers, events, story
+from lab.trace.compare import Ignore, first_difference
+from lab.trace.diff import comparable
+from lab.trace.record import Trace
+
+# What came from outside the loop is taken as recorded. All else is a decision.
+_INPUTS = (
+    events.Response,
+    events.ToolProgress,
+    events.ToolFailure,
+    events.Reconciled,
+    events.Verdict,
+    events.Resume,
+    events.Cancel,
+    events.Check,
+    events.Snapshot,
+)
+
+
+def divergence(trace: Trace, ignore: Ignore) -> str:
+    """Says where the loop now decides otherwise, if it does."""
+    first = trace.events[1] if len(trace.events) > 1 else None
+    if not isinstance(first, events.RunStarted):
+        raise LabError(
+            f"{trace.name} was not written by the built-in harness. "
+            f"Name the program to replay: lab replay {trace.name} -- COMMAND"
+        )
+    # Built-in tools are replayed as they are defined today, so that a change to one is found.
+    tools = tuple(
+        BUILT_IN[t.name].spec if t.built_in and t.name in BUILT_IN else t for t in first.tools
+    )
+    fold = Fold()
+    fold.apply(replace(first, tools=tools))
+    for event in trace.events[2:]:
+        try:
+            if problem := _compare(trace, fold, event, ignore):
+                turn = fold.states.get(event.run_id, fold.root).turns
+                return f"{trace.name}: turn {turn}, seq {event.seq}: {problem}"
+            fold.apply(event)
+        except KeyError:
+            return (
+                f"{trace.name}: seq {event.seq}: this {event.type} has no call or run to belong to"
+            )
+    if fold.root.stopped is None:
+        return f"{trace.name}: it ends at turn {fold.root.turns}, before the run has stopped"
+    return ""
+
+
+def _is_input(event: events.Event) -> bool:
+    if isinstance(event, events.ToolResult):
+        return event.source in ("tool", "lookup")
+    return isinstance(event, _INPUTS)
+
+
+def _compare(trace: Trace, fold: Fold, event: events.Event, ignore: Ignore) -> str:
+    if isinstance(event, events.Response):
+        again = replace(event, usage=None, cost_usd=None)
+        sent = (
+            b""
+            if event.usage and not event.usage.estimated
+            else encode(trace.exchanges[event.request].body)
+        )
+        answers.charge(DIALECTS["chat"], sent, again, fold.states[event.run_id].settings.prices)
+        return _difference("bill", comparable(event), comparable(again), ignore)
+    if _is_input(event):
+        return ""
+    if fold.root.stopped:
+        return f"the run has stopped, but the trace goes on with a {event.type}"
+    _, action = step(fold.root, [_recorded_condition(event)])
+    if isinstance(action, Ask) and isinstance(event, events.Request):
+        recorded = trace.exchanges[event.seq].body
+        if encode(recorded) == encode(action.body):
+            return ""
+        return _difference("request", ignore.pruned(recorded), ignore.pruned(action.body), ignore)
+    decided = _event_of(action, event)
+    if decided is None or decided.type != event.type:
+        now = f"{decided.type} {story.describe(decided, str)}" if decided else type(action).__name__
+        return f"a {event.type} was recorded, but the harness now decides on: {now}"
+    return _difference(event.type, comparable(event), comparable(decided), ignore)
+
+
+def _recorded_condition(event: events.Event) -> Callable[[Result], str | None]:
+    """A user's stop condition is code that the trace does not hold, so its word is taken."""
+    reason = event.reason if isinstance(event, events.RunStopped) else ""
+    return lambda _: reason.removeprefix(stops.CUSTOM) if reason.startswith(stops.CUSTOM) else None
+
+
+def _event_of(action: Action, recorded: events.Event) -> events.Event | None:
+    if isinstance(action, HandOver) and isinstance(recorded, events.Compaction):
+        return replace(action.event, summary=recorded.summary)  # a handoff reads the workspace
+    if isinstance(action, Admit):
+        return action.event
+    return action if isinstance(action, events.Event) else None
+
+
+def _difference(what: str, recorded: object, now: object, ignore: Ignore) -> str:
+    found = first_difference(ignore.value(recorded), ignore.value(loads(encode(now))))
+    return f"the {what} differs {found.explain('recorded', 'now')}" if found else ""

@@ -1,0 +1,243 @@
+"""Starts and resumes runs."""
+
+import asyncio
+import contextlib
+import os
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from lab.billing.prices import DEFAULT_PRICES, real_prices
+from lab.errors import LabError, clip
+from lab.harness import calls, handoff, journal
+from lab.harness.client import Client
+from lab.harness.driver import Clock, Driver
+from lab.harness.journal import Journal
+from lab.harness.state import RESUMABLE, Result, State
+from lab.harness.step import StopCondition
+from lab.harness.tools import Tool
+from lab.trace import events, files
+from lab.trace.redact import Redactor
+from lab.trace.settings import Settings
+
+RUNS = ".lab/runs"
+PathLike = str | os.PathLike[str]
+
+
+def new_folder(runs: Path) -> Path:
+    folder = runs / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}"
+    with files.writing(folder):
+        if not runs.is_dir():
+            runs.mkdir(parents=True, exist_ok=True)
+            (runs / ".gitignore").write_text("# Journals are not redacted.\n*\n")
+        folder.mkdir(mode=0o700)
+    return folder
+
+
+def folder_of(runs: Path, run_id: str) -> Path:
+    known = sorted(path.parent.name for path in runs.glob(f"*/{journal.NAME}"))
+    if run_id not in known:
+        latest = f"The latest are: {', '.join(known[-3:])}." if known else "It holds none."
+        raise LabError(f"no run {clip(run_id)!r} in {os.path.relpath(runs)}. {latest}")
+    return runs / run_id
+
+
+class Harness:
+    """Runs tasks against a chat endpoint: `base_url`, or else `LLM_BASE_URL`."""
+
+    # The experiments put a failing disk, a false clock or a meddling client in these places.
+    _journal: Callable[[Path], Journal] = Journal
+    _client: Callable[[str, str], Client] = Client
+    _clock = Clock()
+
+    def __init__(
+        self,
+        tools: Sequence[Tool] = (),
+        settings: Settings | None = None,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        workspace: PathLike = ".",
+        runs: PathLike = RUNS,
+        stop_when: Sequence[StopCondition] = (),
+        on_event: Callable[[events.Event], None] | None = None,
+    ) -> None:
+        self._specs = tuple(each.spec for each in tools)
+        self._tools: dict[str, Tool] = {}
+        for each in (nested for top in tools for nested in top.with_descendants()):
+            if self._tools.setdefault(each.spec.name, each) is not each:
+                raise LabError(f"two tools are named {each.spec.name!r}")
+        self._settings = _typed(settings or Settings())
+        self._base_url = base_url or os.environ.get("LLM_BASE_URL", "")
+        if not self._base_url:
+            raise LabError("there is no model to ask: set LLM_BASE_URL, or give a script")
+        self._api_key = os.environ.get("LLM_API_KEY", "") if api_key is None else api_key
+        self._workspace = Path(workspace).resolve()
+        if not self._workspace.is_dir():
+            raise LabError(f"the workspace {workspace} is not a folder")
+        self._runs = Path(runs).resolve()
+        self._stop_when = stop_when
+        self._on_event = on_event
+
+    async def run(
+        self,
+        task: str,
+        *,
+        carry_on: str | None = None,
+        trace: PathLike | None = None,
+        cancel: asyncio.Event | None = None,
+    ) -> Result:
+        """`carry_on` names an earlier run, whose handoff this one starts from."""
+        header = events.Header(format=events.FORMAT, source="harness")
+        return await self._run_in(new_folder(self._runs), header, task, carry_on, trace, cancel)
+
+    async def _run_in(
+        self,
+        folder: Path,
+        header: events.Header,
+        task: str,
+        carry_on: str | None,
+        trace: PathLike | None,
+        cancel: asyncio.Event | None,
+    ) -> Result:
+        if carry_on:
+            earlier = journal.peek(folder_of(self._runs, carry_on))[1].root
+            task = f"{task}\n\n{handoff.write(earlier, self._workspace)}"
+        settings = self._settings
+        if settings.prices is None:
+            listed = real_prices(settings.model) if settings.model != Settings().model else None
+            settings = replace(settings, prices=listed or DEFAULT_PRICES)
+        header.model, header.prices = settings.model, settings.prices
+        header.limits = {
+            key: getattr(settings, key) for key in ("max_turns", "budget", "hard_budget")
+        }
+        task = task.encode(errors="replace").decode()
+        started = events.RunStarted(task=task, settings=settings, tools=self._specs)
+        with contextlib.closing(self._journal(folder)) as log:
+            return await self._drive(log, [header, started], trace, cancel)
+
+    async def resume(
+        self,
+        run_id: str,
+        *,
+        approve: bool = False,
+        reject: str | None = None,
+        settle: Literal["done", "not-done"] | None = None,
+        message: str = "",
+        max_turns: int | Literal["none"] | None = None,
+        budget: Decimal | None = None,
+        trace: PathLike | None = None,
+        cancel: asyncio.Event | None = None,
+    ) -> Result:
+        """Carries on a stopped or killed run. `max_turns` and `budget` are totals for the run."""
+        rulings: list[events.Ruling] = [settle] if settle else []
+        rulings += ["approve"] if approve else []
+        rulings += ["reject"] if reject is not None else []
+        if len(rulings) > 1:
+            raise LabError("give only one of approve, reject and settle")
+        with contextlib.closing(self._journal(folder_of(self._runs, run_id))) as log:
+            log.load()
+            root = log.fold.root
+            self._check_resumable(root)
+            cap = root.settings.max_turns if max_turns is None else max_turns
+            resume = events.Resume(
+                max_turns=None if isinstance(cap, str) else cap,
+                budget=root.settings.budget if budget is None else Decimal(str(budget)),
+                message=message.encode(errors="replace").decode(),
+                torn_bytes=log.torn_bytes,
+            )
+            verdicts = [_verdict(root, ruling, reject or "") for ruling in rulings]
+            return await self._drive(log, [resume, *verdicts], trace, cancel)
+
+    def _check_resumable(self, root: State) -> None:
+        if root.stopped and root.stopped.status not in RESUMABLE:
+            raise LabError(f"run {root.run_id} has {root.stopped.status}, and cannot be resumed")
+        for state in root.active():
+            if missing := state.tools.keys() - self._tools.keys():
+                raise LabError(f"run {root.run_id} needs the tools {', '.join(sorted(missing))}")
+            wait = state.not_before - self._clock.now()
+            if wait > state.settings.max_wait:
+                raise LabError(f"the provider asked for a wait; resume in {wait:.0f} s")
+
+    async def _drive(
+        self,
+        log: Journal,
+        opening: list[events.Event],
+        trace: PathLike | None,
+        cancel: asyncio.Event | None,
+    ) -> Result:
+        run_id, redactor = log.folder.name, Redactor(secrets=[self._api_key])
+
+        def export(recorded: list[events.Event]) -> None:
+            files.write(log.folder / "trace.jsonl", journal.as_trace(recorded, redactor, False))
+            if trace:
+                files.write(Path(trace), journal.as_trace(recorded, redactor, True))
+
+        def before_recording(event: events.Event) -> None:
+            # The traces come first: if one cannot be written, the run has not ended for good.
+            if isinstance(event, events.RunStopped) and event.run_id == run_id:
+                export([*log.events, event])
+            if self._on_event:
+                self._on_event(event)
+
+        async with self._client(self._base_url, self._api_key) as client:
+            driver = Driver(
+                log,
+                client,
+                self._clock,
+                self._tools,
+                self._workspace,
+                self._stop_when,
+                before_recording,
+            )
+            for event in opening:
+                driver.record(run_id, event)
+            if trace:
+                files.check_writable(Path(trace))
+            await _until_stopped(driver, cancel or asyncio.Event())
+        return log.fold.root.result()
+
+
+async def _until_stopped(driver: Driver, cancel: asyncio.Event) -> None:
+    """Cancelling the caller's task is a cancellation too, and is recorded before it goes on."""
+    work = asyncio.ensure_future(driver.drive())
+    watch = asyncio.ensure_future(cancel.wait())
+    try:
+        await asyncio.wait([work, watch], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        watch.cancel()
+        work.cancel()
+        await asyncio.wait([work])
+        if work.cancelled():
+            driver.record(driver.journal.folder.name, events.Cancel())
+            await driver.drive()
+        else:
+            work.result()
+
+
+def _typed(settings: Settings) -> Settings:
+    """As the journal will give them back: a float budget becomes a Decimal, a list a tuple."""
+    try:
+        return msgspec.json.decode(msgspec.json.encode(settings), type=Settings)
+    except (ValueError, TypeError) as error:
+        raise LabError(f"bad settings: {error}") from None
+
+
+def _verdict(root: State, ruling: events.Ruling, reason: str) -> events.Verdict:
+    *_, state = root.active()
+    pending = state.pending[0] if state.pending else None
+    if ruling in ("approve", "reject"):
+        if not (pending and pending.asked and pending.approval is None):
+            raise LabError(f"run {root.run_id} is not waiting for an approval")
+    elif not (pending and (pending.is_unknown or pending.is_running)):
+        raise LabError(f"run {root.run_id} has no unknown outcome to settle")
+    reason = reason.encode(errors="replace").decode()
+    return events.Verdict(
+        run_id=state.run_id, **calls.about(pending), verdict=ruling, reason=reason
+    )

@@ -1,0 +1,43 @@
+"""The loop's one decision: given the state of a run, what happens next? Pure."""
+
+from collections.abc import Callable, Sequence
+
+from lab.harness import calls, compaction, done, prompt, replies, stops
+from lab.harness.actions import Action, Ask, Descend
+from lab.harness.state import Result, State
+from lab.trace.events import RunStopped, UserMessage
+
+StopCondition = Callable[[Result], str | None]
+
+
+def step(state: State, stop_when: Sequence[StopCondition] = ()) -> tuple[State, Action]:
+    """The next action, and the run that it belongs to, which may be a descendant."""
+    action = _decide(state, stop_when)
+    return step(action.child, stop_when) if isinstance(action, Descend) else (state, action)
+
+
+def _decide(state: State, stop_when: Sequence[StopCondition]) -> Action | Descend:
+    if state.response:
+        return replies.judge(state, state.response)
+    if state.pending:
+        return calls.advance(state, state.pending[0])
+    if state.ending:
+        status, reason = state.ending
+        # A reply that a hard budget cut short is the budget's doing.
+        starved = status == "interrupted" and stops.hard_budget(state)
+        return starved or RunStopped(status=status, reason=reason)
+    if state.cancelled:
+        return RunStopped(status="interrupted", reason="cancelled")
+    if state.inbox:
+        return UserMessage(text=state.inbox[0])
+    if state.answer is not None:
+        return done.judge(state, state.answer)
+    if shrink := compaction.when_full(state):
+        return shrink
+    for limit in stops.LIMITS:
+        if stop := limit(state):
+            return stop
+    for condition in stop_when:
+        if why := condition([*state.lineage()][-1].result()):
+            return RunStopped(status="interrupted", reason=stops.CUSTOM + why)
+    return Ask(prompt.body(state, stops.output_cap(state)))

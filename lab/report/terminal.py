@@ -1,0 +1,100 @@
+"""Results in a terminal. What came from a trace or an agent is printed as text, never as markup."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.padding import Padding
+from rich.progress import MofNCompleteColumn, Progress
+from rich.table import Table as Grid
+from rich.text import Text
+
+from lab.billing.prices import dollars
+from lab.errors import clip
+from lab.report.scorecard import Finding, tally
+from lab.report.table import Table
+from lab.trace import events, story
+from lab.trace.record import Trace
+
+_COLOURS = {"pass": "green", "warn": "yellow", "fail": "bold red", "inconclusive": "cyan"}
+_WIDEST = 100
+_RULED = box.Box("    \n    \n ── \n    \n    \n    \n    \n    \n")
+
+
+def _console() -> Console:
+    console = Console(highlight=False)
+    console.width = min(console.width, _WIDEST)
+    return console
+
+
+def _text(words: str, style: str = "") -> Text:
+    return Text(story.printable(words), style)
+
+
+def print_table(table: Table) -> None:
+    console = _console()
+    grid = Grid(box=_RULED, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    cells = table.cells()
+    for index, column in enumerate(table.columns):
+        widest = max((len(row[index]) for row in cells), default=0)
+        is_prose = widest > 14 and any(" " in row[index] for row in cells)
+        grid.add_column(
+            column.heading,
+            justify="right" if table.is_numeric(column) else "left",
+            overflow="fold",
+            no_wrap=not is_prose,
+        )
+    for row in cells:
+        grid.add_row(*map(_text, row))
+    console.print(_text(table.name, "bold") + _text(f": {table.title}"))
+    console.print(grid)
+    console.print(_text(table.shows, "italic"), end="\n\n")
+
+
+def print_trace(trace: Trace) -> None:
+    console = _console()
+    has_children = len({event.run_id for event in trace.events}) > 1
+    for event, words in story.lines(trace, lambda text: clip(text, 160)):
+        if isinstance(event, events.Turn) and not event.discarded:
+            continue
+        if isinstance(event, events.Response):
+            if event.usage:
+                words += f" ({event.usage.input:,} in, {event.usage.output:,} out"
+                words += f", {dollars(event.cost_usd)})" if event.cost_usd is not None else ")"
+            words += "".join(f" [{note}]" for note in event.notes)
+        run = f"{event.run_id.replace(trace.header.run_id, 'r0', 1):<5}" if has_children else ""
+        console.print(_text(f"{run}{event.type:<17} ", "bold") + _text(words), soft_wrap=True)
+    console.print(_text(f"\n{trace.bill()}"), soft_wrap=True)
+
+
+def print_scorecard(findings: Sequence[Finding]) -> None:
+    console = _console()
+    grid = Grid(box=None, show_header=False, pad_edge=False)
+    for is_prose in (False, False, True):
+        grid.add_column(overflow="fold", no_wrap=not is_prose)
+    for each in findings:
+        grid.add_row(
+            _text(each.verdict, _COLOURS.get(each.verdict, "dim")), each.name, _text(each.detail)
+        )
+    console.print(grid)
+    for each in findings:
+        if each.advice:
+            console.print(_text(f"\n{each.name}", _COLOURS.get(each.verdict, "bold")))
+            console.print(Padding(_text(each.advice), (0, 0, 0, 2), expand=False))
+            if each.trace:
+                console.print(_text(f"  see:   lab show {each.trace}"), soft_wrap=True)
+                console.print(_text(f"  again: {each.reproduce}"), soft_wrap=True)
+    console.print(_text(f"\n{tally(findings)}", "bold"))
+
+
+@contextlib.contextmanager
+def progress(what: str, total: int) -> Iterator[Callable[[], None]]:
+    """A bar on stderr, where that is a terminal."""
+    console = Console(stderr=True)
+    columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn())
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task(what, total=total)
+        yield lambda: bar.advance(task)
