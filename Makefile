@@ -18,6 +18,8 @@ failures: .venv/.run
 
 replay: .venv/.run
 	@$(BIN)/lab replay traces/*.jsonl
+	@$(BIN)/lab replay traces/real/six-questions.jsonl -- \
+	  $(BIN)/lab tables live --model HuggingFaceTB/SmolLM2-135M-Instruct
 
 goldens: .venv/.run
 	@$(BIN)/python -m tests.goldens

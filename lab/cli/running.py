@@ -30,6 +30,7 @@ def run(
         Path | None, Option(metavar="FILE.py", help="Also offer the tools that this file defines.")
     ] = None,
     max_turns: flags.MaxTurns = None,
+    max_tokens: Annotated[int | None, Option(min=1, help="The longest reply to ask for.")] = None,
     budget: flags.Budget = None,
     hard_budget: Annotated[bool, Option("--hard-budget", help="Never go over the budget.")] = False,
     check: Annotated[
@@ -75,6 +76,7 @@ def run(
         model=model or Settings().model,
         stream=stream,
         max_turns=None if max_turns == "none" else int(max_turns or 20),
+        max_tokens=max_tokens,
         budget=budget,
         hard_budget=hard_budget,
         checks=tuple(check or ()),

@@ -6,6 +6,7 @@ from lab import harness
 from lab.experiments.rig import CASE, COST, EXIT, INPUT, TASK, TOOL_RUNS, TURNS, Rig, row
 from lab.harness import DEMO_TOOLS, Settings, demo
 from lab.jsontext import as_list
+from lab.report.charts import chart
 from lab.report.table import Column, Table
 from lab.trace.events import Turn
 
@@ -28,18 +29,22 @@ async def plan(rig: Rig) -> Table:
 
 
 async def caps(rig: Rig) -> Table:
-    rows, before = [], Decimal(0)
+    rows, points, before = [], [], Decimal(0)
     for cap in (8, 20, 50, 100):
         result = await rig.run("runaway", Settings(max_turns=cap))
         ratio = round(float(result.cost_usd / before), 2) if before else None
         rows.append(row(f"cap {cap}", result, cap=cap, ratio=ratio))
         before = result.cost_usd
+        points.append((float(cap), float(result.cost_usd)))
+    # A run that is capped at N costs what the longest one had cost after N turns.
+    curve = [(t.turn + 1.0, float(t.cost_usd)) for t in rig.events(result.run_id, Turn)]
     return Table(
         "caps",
         "a runaway under a turn cap",
         [CASE, EXIT, TURNS, INPUT, COST, Column("ratio", "× the row above", "{:.2f}")],
         rows,
         "Cost grows with the square of the cap, so a cap is a poor way to limit money.",
+        chart("Cost against the cap", "turn cap", points, "${:g}", curve=curve),
     )
 
 

@@ -15,10 +15,15 @@ _QUESTIONS = {
     "status": "Which request in access.log did not succeed?",
     "missing": "What does crash.log say?",
 }
+_NO_TOOLS = (
+    " It ran no tool, so it did not see the files. Some servers drop the tools without a word "
+    "when the model's chat template has no place for them."
+)
 
 
 async def live(rig: Rig) -> Table:
-    settings = Settings(model=rig.model or Settings().model, max_turns=8)
+    # A small model can repeat itself until the server stops it, which takes minutes on a CPU.
+    settings = Settings(model=rig.model or Settings().model, max_turns=8, max_tokens=256)
     rows = []
     for case, question in _QUESTIONS.items():
         harness = Harness(DEMO_TOOLS, settings, workspace=rig.demo_files(), runs=rig.runs)
@@ -42,5 +47,6 @@ async def live(rig: Rig) -> Table:
             outcome,
         ],
         rows,
-        "These are a real model's replies, so they differ from run to run. Nothing grades them.",
+        "These are a real model's replies, and nothing grades them."
+        + ("" if any(each["tool_runs"] for each in rows) else _NO_TOOLS),
     )

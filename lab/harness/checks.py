@@ -26,7 +26,7 @@ def run(root: Path, settings: Settings, cancelled: threading.Event) -> Check:
     for _ in range(2):
         digest, results, is_steady = workspace.digest(root), [], True
         for command in settings.checks:
-            results.append(_run_one(command, root, settings.check_timeout, cancelled))
+            results.append(run_one(command, root, settings.check_timeout, cancelled))
             is_steady = is_steady and workspace.digest(root) == digest
         if is_steady or any(each.outcome != "passed" for each in results):
             return Check(digest=digest, results=results)
@@ -35,7 +35,7 @@ def run(root: Path, settings: Settings, cancelled: threading.Event) -> Check:
     return Check(digest=digest, results=voided)
 
 
-def _run_one(command: str, root: Path, timeout: float, cancelled: threading.Event) -> CheckResult:
+def run_one(command: str, root: Path, timeout: float, cancelled: threading.Event) -> CheckResult:
     first = next(workspace.scripts_in(command), None)
     if first and "cd " not in command and not (root / first).exists():
         return CheckResult(command, "inconclusive", None, f"{first} does not exist")

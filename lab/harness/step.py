@@ -40,4 +40,5 @@ def _decide(state: State, stop_when: Sequence[StopCondition]) -> Action | Descen
     for condition in stop_when:
         if why := condition([*state.lineage()][-1].result()):
             return RunStopped(status="interrupted", reason=stops.CUSTOM + why)
-    return Ask(prompt.body(state, stops.output_cap(state)))
+    caps = (stops.output_cap(state), state.settings.max_tokens)
+    return Ask(prompt.body(state, min(filter(None, caps), default=None)))

@@ -19,6 +19,7 @@ from lab.provider.scripted import Options
 from lab.provider.server import Server
 from lab.provider.site import Site, script_header
 from lab.script import load
+from lab.script.model import Script
 from lab.script.respond import Overlay
 from lab.trace import files, story
 from lab.trace.compare import Ignore
@@ -76,7 +77,7 @@ class Session:
 
     def script(
         self,
-        sources: Sequence[load.ScriptSource],
+        sources: Sequence[load.ScriptSource | Script],
         options: Options,
         trace: PathLike | None = None,
         ignore: Sequence[str] = (),

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from lab.billing.prices import dollars
 from lab.jsontext import Object
+from lab.report.charts import Chart
 
 
 class Column(NamedTuple):
@@ -22,6 +23,7 @@ class Table:
     columns: Sequence[Column]
     rows: list[Object]
     shows: str  # the line under it
+    chart: Chart | None = None
 
     def cells(self) -> list[list[str]]:
         return [[_cell(column, row) for column in self.columns] for row in self.rows]

@@ -38,7 +38,9 @@ def load(source: ScriptSource) -> Script:
     return load_all(source)[0]
 
 
-def load_all(source: ScriptSource) -> list[Script]:
+def load_all(source: ScriptSource | Script) -> list[Script]:
+    if isinstance(source, Script):
+        return [source]
     if isinstance(source, Mapping):
         return [_compile(Document("script", dict(source)), "script")]
     if callable(source):

@@ -18,6 +18,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     system: str | None = None
     stream: bool = False
     max_turns: int | None = 20
+    max_tokens: int | None = None
     budget: Decimal | None = None
     hard_budget: bool = False
     prices: Prices | None = None

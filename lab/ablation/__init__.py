@@ -1,0 +1,1 @@
+"""Measures what one harness component is worth, by paired trials."""
