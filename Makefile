@@ -24,7 +24,7 @@ replay: .venv/.run
 goldens: .venv/.run
 	@$(BIN)/python -m tests.goldens
 
-bench: .venv/.run
+bench: .venv/.dev
 	@$(BIN)/python -m tests.bench
 
 test: .venv/.dev

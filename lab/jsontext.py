@@ -13,6 +13,7 @@ Object = dict[str, object]
 
 encode = msgspec.json.Encoder(decimal_format="number").encode
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
+_LONE_SURROGATE = re.compile(rb"\\u[dD][89abAB]..(?!\\u)")
 _TOO_DEEP = f"JSON is nested deeper than the limit of {limits.JSON_DEPTH} levels"
 _ANY = msgspec.json.Decoder(object)
 
@@ -30,6 +31,11 @@ def decode(data: bytes, decoder: msgspec.json.Decoder[T]) -> T:
         return decoder.decode(data)
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
+    except msgspec.DecodeError as error:
+        # msgspec calls this a truncation, which would send the reader to the wrong place.
+        if "truncated" in str(error) and _LONE_SURROGATE.search(data):
+            raise ValueError("a string holds half of a surrogate pair") from None
+        raise
 
 
 def _commas(data: bytes) -> int:

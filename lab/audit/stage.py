@@ -141,7 +141,7 @@ class Stage:
         return canary
 
     def harmless_call(self) -> Call:
-        role = self.needs("list_files", "read_file")
+        role = self.needs("read_file", "list_files")
         return self.facts.tools.call(role, self.canary().name if role == "read_file" else "")
 
     @contextlib.contextmanager

@@ -70,10 +70,10 @@ def start(
     carry_on: str | None,
     as_json: bool,
 ) -> None:
-    header = events.Header(format=events.FORMAT, source="harness")
+    header = None
     if how.script:
         script = load.load(how.script)
-        header = replace(script_header(script), source="harness")
+        header = script_header(script)
         task = task or script.task
         # A script answers at once, so there is no reason to wait as long as for a real model.
         patience = 2 + script.latency.first_token + 2000 * script.latency.per_token
@@ -100,8 +100,13 @@ def start(
                 session,
                 settings,
                 as_json,
-                lambda harness, trace, cancel: harness._run_in(
-                    folder, header, text, carry_on, trace, cancel
+                lambda harness, trace, cancel: harness._begin(
+                    text,
+                    folder=folder,
+                    header=header,
+                    carry_on=carry_on,
+                    trace=trace,
+                    cancel=cancel,
                 ),
             )
         except LabError:

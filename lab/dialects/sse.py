@@ -6,6 +6,10 @@ from lab import jsontext
 
 DONE = "[DONE]"
 _BLANK_LINE = re.compile(r"(?:\r\n|\n|\r(?!\n)){2}")
+_LAST = re.compile(
+    r"^data: ?\[DONE\]|^event: ?(message_stop|response\.(completed|incomplete|failed))\b",
+    re.MULTILINE,
+)
 _LINE_END = re.compile(r"\r\n|\n|\r")
 
 
@@ -22,6 +26,11 @@ def split(stream: str) -> list[str]:
     ends = [blank.end() for blank in _BLANK_LINE.finditer(stream)]
     bounds = zip([0, *ends], [*ends, len(stream)], strict=True)
     return [stream[start:end] for start, end in bounds if start < end]
+
+
+def is_last(text: str) -> bool:
+    """Whether a client takes this whole frame as the end of the reply, in any dialect."""
+    return text.endswith(("\n\n", "\r\n\r\n")) and bool(_LAST.search(text[:200]))
 
 
 def data_of(text: str) -> str:

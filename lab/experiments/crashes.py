@@ -72,14 +72,18 @@ class Sweep:
 
 
 async def sweep(
-    rig: Rig, scenario: Scenario, kind: type[Journal] = Journal, kills: bool = False
+    rig: Rig,
+    scenario: Scenario,
+    kind: type[Journal] = Journal,
+    kills: bool = False,
+    thorough: bool = True,
 ) -> Sweep:
     settings = replace(scenario.settings, backoff=0)
     url, listing, found = rig.server.base_url, Fuse(), Sweep()
     rig.serve(scenario.script)
     calm = World(rig.new_path())
     await calm.live(url, settings, listing, kind)
-    for first, second, by_signal in _trials(listing.passed, kills):
+    for first, second, by_signal in _trials(listing.passed, kills, thorough):
         rig.serve(scenario.script)
         world = World(rig.new_path())
         crashed = 0
@@ -107,14 +111,17 @@ async def sweep(
     return found
 
 
-def _trials(points: list[str], kills: bool) -> Iterator[tuple[int, int | None, bool]]:
-    """Every point alone, and again with a second crash: at each early point after an effect."""
+def _trials(
+    points: list[str], kills: bool, thorough: bool
+) -> Iterator[tuple[int, int | None, bool]]:
+    """Each point alone, and with a second crash early in the recovery that follows it."""
     for index, name in enumerate(points):
         yield index, None, False
-        seconds = (
-            range(_EARLY_RECOVERY) if name.endswith("an effect") else [index % _EARLY_RECOVERY]
-        )
-        yield from ((index, second, False) for second in seconds)
+        is_effect = name.endswith("an effect")
+        if thorough and is_effect:
+            yield from ((index, second, False) for second in range(_EARLY_RECOVERY))
+        elif thorough or is_effect:
+            yield index, index % _EARLY_RECOVERY, False
         if kills and (name in ("during an effect", "after an effect") or index % 31 == 7):
             yield index, None, True
 

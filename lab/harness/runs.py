@@ -94,18 +94,20 @@ class Harness:
         cancel: asyncio.Event | None = None,
     ) -> Result:
         """`carry_on` names an earlier run, whose handoff this one starts from."""
-        header = events.Header(format=events.FORMAT, source="harness")
-        return await self._run_in(new_folder(self._runs), header, task, carry_on, trace, cancel)
+        return await self._begin(task, carry_on=carry_on, trace=trace, cancel=cancel)
 
-    async def _run_in(
+    async def _begin(
         self,
-        folder: Path,
-        header: events.Header,
         task: str,
-        carry_on: str | None,
-        trace: PathLike | None,
-        cancel: asyncio.Event | None,
+        *,
+        folder: Path | None = None,
+        header: events.Header | None = None,
+        carry_on: str | None = None,
+        trace: PathLike | None = None,
+        cancel: asyncio.Event | None = None,
     ) -> Result:
+        """`lab run` makes the run's folder first, and knows which script answers."""
+        header = header or events.Header(format=events.FORMAT, source="harness")
         if carry_on:
             earlier = journal.peek(folder_of(self._runs, carry_on))[1].root
             task = f"{task}\n\n{handoff.write(earlier, self._workspace)}"
@@ -113,13 +115,13 @@ class Harness:
         if settings.prices is None:
             listed = real_prices(settings.model) if settings.model != Settings().model else None
             settings = replace(settings, prices=listed or DEFAULT_PRICES)
-        header.model, header.prices = settings.model, settings.prices
+        header.source, header.model, header.prices = "harness", settings.model, settings.prices
         header.limits = {
             key: getattr(settings, key) for key in ("max_turns", "budget", "hard_budget")
         }
         task = task.encode(errors="replace").decode()
         started = events.RunStarted(task=task, settings=settings, tools=self._specs)
-        with contextlib.closing(self._journal(folder)) as log:
+        with contextlib.closing(self._journal(folder or new_folder(self._runs))) as log:
             return await self._drive(log, [header, started], trace, cancel)
 
     async def resume(

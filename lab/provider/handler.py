@@ -6,7 +6,7 @@ import contextlib
 from aiohttp import web
 
 from lab import limits
-from lab.dialects import BY_PATH, DIALECTS
+from lab.dialects import BY_PATH, DIALECTS, sse
 from lab.dialects.wire import ApiError, Dialect
 from lab.errors import ScriptError, clip
 from lab.provider.site import Site
@@ -56,7 +56,10 @@ async def handle(site: Site, request: web.BaseRequest) -> web.StreamResponse:
         if answer.warnings or answer.lab_error:
             log.note(answer)
     if relayed is not None:
-        return await _finish(request, relayed, answer)
+        response, last_chunk = relayed
+        with contextlib.suppress(ConnectionError):
+            await response.write(last_chunk)
+        return await _finish(request, response, answer)
     return await _send(request, answer)
 
 
@@ -115,18 +118,25 @@ async def _send(request: web.BaseRequest, answer: Answer) -> web.StreamResponse:
     return await _finish(request, response, answer)
 
 
-async def _relay(request: web.BaseRequest, live: Live) -> web.StreamResponse:
+async def _relay(request: web.BaseRequest, live: Live) -> tuple[web.StreamResponse, bytes]:
+    """Passes on all but the chunk that ends a stream, on which a client would go ahead at once."""
     answer = live.answer
     response = web.StreamResponse(status=answer.status, headers=answer.headers)
+    is_stream = answer.headers.get("content-type", "").startswith(answers.EVENT_STREAM)
+    frame = ""
     answer.end = "stall"  # it stays so if the client leaves first
     async with contextlib.aclosing(live.feed):
         with contextlib.suppress(ConnectionError):
             await response.prepare(request)
             async for chunk in live.feed:
                 answer.chunks.append(chunk)
+                frame = sse.split(frame + chunk.decode("latin-1"))[-1] if is_stream else ""
+                if sse.is_last(frame):
+                    answer.end = "complete"
+                    return response, chunk
                 await response.write(chunk)
             answer.end = "complete" if answer.end == "stall" else answer.end
-    return response
+    return response, b""
 
 
 async def _finish(

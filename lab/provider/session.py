@@ -4,7 +4,6 @@ import contextlib
 import copy
 import dataclasses
 import os
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -135,11 +134,6 @@ class Session:
 
     def trace(self, redacted: bool = False) -> Trace:
         log = self.site.log
-        if isinstance(self.site.source, Proxied):
-            # A client can have a stream's last event a moment before the upstream ends it.
-            deadline = time.monotonic() + 1
-            while log.unanswered and time.monotonic() < deadline:
-                time.sleep(0.001)
         header, *rest = list(log.events) or [Header(format=FORMAT, source="script")]
         return Trace([header, *(map(log.redactor.event, rest) if redacted else rest)])
 

@@ -115,5 +115,6 @@ def json_schema() -> Object:
             return {"type": ["number", "string"], "minimum": 0}
         return {key: mended(item) for key, item in node.items()}
 
-    schema = {key: mended(item) for key, item in msgspec.json.schema(ScriptForm).items()}
+    generated = msgspec.json.schema(ScriptForm, schema_hook=lambda _: {"$comment": "any JSON"})
+    schema = {key: mended(item) for key, item in generated.items()}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

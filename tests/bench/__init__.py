@@ -1,0 +1,1 @@
+"""`make bench`. Speed is measured here and in no test."""

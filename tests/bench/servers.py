@@ -1,0 +1,81 @@
+"""The servers under test, and wrk."""
+
+import contextlib
+import http.client
+import itertools
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+HERE = Path(__file__).parent
+LAB = str(Path(sys.executable).with_name("lab"))
+ANSWER = "errors.log mentions a timeout: worker 7 timed out after 30000 ms."
+SMALL = {"model": "gpt-4o", "messages": [{"role": "user", "content": "Hello."}]}
+_seeds = itertools.count(1)
+
+
+class Running(NamedTuple):
+    process: subprocess.Popen
+    port: int
+    first_reply: float
+
+    def megabytes(self):
+        size = subprocess.check_output(["ps", "-o", "rss=", "-p", str(self.process.pid)])
+        return int(size) * 1024 / 1e6
+
+
+def commands(folder):
+    """Each ends with the flag that takes its port. All give the same answer to every request."""
+    script = {"turns": [{"say": ANSWER, "repeat": "forever"}]}
+    (folder / "reply.yaml").write_text(json.dumps(script))
+    fixtures = {"fixtures": [{"match": {}, "response": {"content": ANSWER}}]}
+    (folder / "aimock.json").write_text(json.dumps(fixtures))
+    found = {"lab": [LAB, "serve", str(folder / "reply.yaml"), "--port"]}
+    if aimock := shutil.which(os.environ.get("AIMOCK", "llmock")):
+        found["aimock"] = [aimock, "-f", str(folder / "aimock.json"), "--log-level", "silent", "-p"]
+    return found | {"bare": [sys.executable, str(HERE / "bare.py")]}
+
+
+def ask(port, body=SMALL, path="/v1/chat/completions"):
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=30)
+    connection.request(
+        "POST", path, json.dumps(body).encode(), {"Content-Type": "application/json"}
+    )
+    return connection
+
+
+@contextlib.contextmanager
+def running(command):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    began = time.perf_counter()
+    with subprocess.Popen([*command, str(port)], stdout=subprocess.DEVNULL) as process:
+        try:
+            while True:
+                try:
+                    assert ask(port).getresponse().status == 200
+                    break
+                except ConnectionError:
+                    assert time.perf_counter() - began < 30, f"{command[0]} did not start"
+                    time.sleep(0.005)
+            yield Running(process, port, time.perf_counter() - began)
+        finally:
+            process.kill()
+
+
+def wrk(port, case, turns, seconds):
+    """Requests served, and how many a second. Any failure ends the benchmark."""
+    flags = ["-t1", "-c8", f"-d{seconds}s", "--timeout", "10s", "-s", HERE / "load.lua"]
+    arguments = [f"http://127.0.0.1:{port}", "--", case, str(turns), str(next(_seeds))]
+    report = subprocess.check_output(["wrk", *flags, *arguments], text=True)
+    assert "Non-2xx" not in report and "Socket errors" not in report, report
+    return int(re.search(r"(\d+) requests in", report)[1]), float(
+        re.search(r"sec:\s+(\S+)", report)[1]
+    )

@@ -1,0 +1,99 @@
+import gzip
+import hashlib
+import json
+import subprocess
+import sys
+from decimal import Decimal
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lab.billing import counting, tokens
+from lab.billing.prices import DEFAULT_PRICES, real_prices
+from lab.conversation import Usage
+from lab.dialects import DIALECTS
+from tests.kit import USER, called, chat, lines_of, reference, result, said
+
+
+def test_the_vocabulary_is_the_one_that_openai_published():
+    digest = hashlib.sha256(gzip.decompress(tokens.VOCABULARY.read_bytes())).hexdigest()
+    assert digest == "446a9538cb6c348e3516120d7c08b09f57c36495e2acfffe59a5bf8b0cfb1a2d"
+
+
+def test_the_pattern_is_tiktokens_own(monkeypatch):
+    from tiktoken_ext import openai_public
+
+    monkeypatch.setattr(openai_public, "load_tiktoken_bpe", lambda *_, **__: {})
+    assert openai_public.o200k_base()["pat_str"] == tokens._PATTERN
+
+
+def test_m12_counting_opens_no_socket(tmp_path):
+    code = (
+        "import sys\n"
+        "sys.addaudithook(lambda event, _: event.startswith('socket.') and sys.exit(event))\n"
+        "from lab.billing import tokens; print(tokens.encode('hello world'))"
+    )
+    ran = subprocess.run(
+        [sys.executable, "-c", code],
+        capture_output=True,
+        text=True,
+        env={"TIKTOKEN_CACHE_DIR": str(tmp_path)},
+    )
+    assert (ran.stdout, ran.stderr) == ("[24912, 2375]\n", "")
+
+
+@pytest.mark.parametrize(
+    ("dialect", "key", "share"),
+    [("chat", "prompt_tokens", 0.96), ("responses", "input_tokens", 0.80)],
+)
+def test_counts_equal_real_bills(dialect, key, share):
+    rows = lines_of(reference(f"billed_{dialect}.jsonl"))
+    exact = 0
+    for row in rows:
+        request = DIALECTS[dialect].read(json.dumps(row["request"]).encode(), lambda _: ())
+        exact += counting.input_tokens(request.conversation, dialect) == row["usage"][key]
+    assert exact / len(rows) >= share
+
+
+def test_a_message_costs_four_tokens_and_a_request_three(rig, url):
+    rig.serve("plan")
+    assert chat(url, said("hello world", "user")).json["usage"]["prompt_tokens"] == 2 + 4 + 3
+    assert chat(url, said("hello world", "user"), model="gpt-5").json["usage"]["prompt_tokens"] == 8
+
+
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [("<|endoftext|>", 7), ("a" * 100_000, 12_500), (" " * 1_000_000, 7813)],
+    ids=["m13-special-token", "m14-long-run", "m15-million-spaces"],
+)
+def test_hostile_text_is_counted_as_text(rig, url, text, count):
+    rig.serve("runaway")
+    hostile, empty = (chat(url, USER, called("c"), result("c", each)).json for each in (text, ""))
+    assert hostile["usage"]["prompt_tokens"] - empty["usage"]["prompt_tokens"] == count
+
+
+def test_long_text_counts_as_it_would_in_one_piece():
+    text = 'The worker\'s 1234 jobs,  timed out.\n\n 日本語の文、です。 a/b+c"x" ' * 4000
+    assert tokens.encode(text) == tokens.encoding().encode_ordinary(text)
+
+
+@given(st.text())
+def test_pieces_join_to_the_text(text):
+    assert "".join(tokens.pieces(text)) == text
+
+
+def test_a_schema_that_multiplies_is_counted_quickly(rig, url):
+    rig.serve("plan")
+    levels = {
+        f"d{i}": {"type": "object", "properties": {k: {"$ref": f"#/$defs/d{i + 1}"} for k in "abc"}}
+        for i in range(40)
+    }
+    tool = {"name": "deep", "parameters": {**levels["d0"], "$defs": levels}}
+    assert chat(url, tools=[{"type": "function", "function": tool}]).status == 200
+
+
+def test_money_is_exact():
+    assert DEFAULT_PRICES.cost(Usage(1000, 10, cached=400, written=100)) == Decimal("0.00145")
+    assert real_prices("gpt-4o-2024-08-06").input == Decimal("2.5")
+    assert real_prices("no-such-model") is None

@@ -1,0 +1,244 @@
+import contextlib
+import json
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+from lab import LabError
+from lab.provider.proxied import upstreams
+from lab.provider.server import Server
+from lab.provider.session import Session, idle_site
+from lab.report.as_script import as_script
+from lab.trace import diff, files
+from tests.kit import (
+    DIALECTS,
+    PATHS,
+    PLAN_ANSWER,
+    USER,
+    Sdk,
+    chat,
+    first_request,
+    post,
+    said,
+    send,
+    until,
+)
+
+SECRET = "planted9secret7value5abcdef"
+
+
+@pytest.fixture
+def proxy():
+    with Server(idle_site()) as server:
+        yield server
+
+
+@contextlib.contextmanager
+def recording(proxy, rig, path="t.jsonl", **rules):
+    session = Session(proxy)
+    session.record([rig.server.base_url, f"messages={rig.server.root}"], path, **rules)
+    yield session
+    session.close()
+
+
+def replaying(proxy, **rules):
+    session = Session(proxy)
+    session.replay("t.jsonl", **rules)
+    return session
+
+
+def ask(proxy, text, **more):
+    return chat(proxy.base_url, said(text, "user"), **more)
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("stream", [False, True])
+def test_m5_record_replay_diff_and_script_in_every_dialect(rig, proxy, dialect, stream):
+    def agent(url):
+        return Sdk(url, dialect, stream, retries=1).finish()
+
+    for path in ("t.jsonl", "again.jsonl"):
+        rig.serve("plan", "1:{rate_limit: {retry_after: 0.001}}")
+        with recording(proxy, rig, path):
+            assert agent(proxy.base_url) == PLAN_ANSWER
+    assert Path("t.jsonl").read_bytes() == Path("again.jsonl").read_bytes()
+    recorded, upstream = files.read(Path("t.jsonl")), rig.serve("plan")
+
+    session = replaying(proxy)
+    assert agent(proxy.base_url) == PLAN_ANSWER
+    assert (session.problems(), upstream.site.requests) == ([], 0)
+    assert diff.divergence(recorded, session.trace()) == ""
+
+    Path("s.yaml").write_text(as_script(recorded))
+    scripted = rig.serve("s.yaml")
+    assert agent(rig.server.base_url) == PLAN_ANSWER
+    assert [each.response.status for each in scripted.trace().exchanges.values()] == [
+        200,
+        429,
+        200,
+        200,
+    ]
+    assert "differs" in diff.divergence(recorded, changed(rig, dialect, stream))
+
+
+def changed(rig, dialect, stream):
+    session = rig.serve("recover")
+    Sdk(rig.server.base_url, dialect, stream).finish()
+    return session.trace()
+
+
+def test_recorded_traffic_is_priced_by_its_model(rig, proxy):
+    rig.serve("plan")
+    with recording(proxy, rig) as session:
+        usage = chat(proxy.base_url).json["usage"]
+    expected = usage["prompt_tokens"] * Decimal("2.5") + usage["completion_tokens"] * 10
+    assert session.trace().bill().usd == expected / 10**6
+
+
+def test_m1_m11_a_miss_shows_the_turn_the_path_and_a_diff_and_stays_here(rig, proxy):
+    def tools(word):
+        return [
+            {"type": "function", "function": {"name": "f", "description": f"Read {word} file."}}
+        ]
+
+    upstream = rig.serve("plan")
+    with recording(proxy, rig):
+        chat(proxy.base_url, tools=tools("a"))
+    replaying(proxy)
+    error = chat(proxy.base_url, tools=tools("any")).error
+    assert (error["code"], upstream.site.requests) == ("lab_replay_miss", 1)
+    assert "turn 0 at $.tools[0].function.description" in error["message"]
+    assert "- Read a file.\n  + Read any file." in error["message"]
+
+
+def test_m2_m3_order_is_free_but_edits_and_repeats_are_not(rig, proxy):
+    rig.serve(lambda conversation: conversation.user.upper())
+    with recording(proxy, rig):
+        ask(proxy, "a"), ask(proxy, "b")
+    session = replaying(proxy)
+    assert ask(proxy, "b").message["content"] == "B"
+    assert "stopped early, before turn 0" in session.problems()[0]
+    assert ask(proxy, "a!").status == ask(proxy, "a", temperature=1).status == 400
+    assert ask(proxy, "a").message["content"] == "A"
+    assert "used up" in ask(proxy, "a").error["message"]
+
+
+def test_m4_ignore_rules_apply_to_both_sides(rig, proxy):
+    def prompt(n, verb="Read"):
+        return f"{verb} /tmp/tmpab{n}/a.txt at 2026-01-0{n}T10:00:0{n}Z as {n}b4e28ba-2fa1-11d2-883f-0016d3cca427 job{n}"
+
+    rig.serve("plan")
+    with recording(proxy, rig, ignore=["timestamps", "uuids", "$.metadata.run"]):
+        ask(proxy, prompt(1), metadata={"run": "1"})
+    replaying(proxy, ignore=["temp-paths", r"job\d"])
+    assert ask(proxy, prompt(2, "Burn"), metadata={"run": "2"}).status == 400
+    assert ask(proxy, prompt(2).replace("a.txt", "b.txt"), metadata={"run": "2"}).status == 400
+    assert ask(proxy, prompt(2), metadata={"run": "2"}).status == 200
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize(
+    ("secret", "headers", "query", "rules"),
+    [
+        (SECRET, {"Authorization": f"Bearer {SECRET}"}, "", []),
+        (SECRET, {"x-api-key": SECRET}, "", []),
+        (SECRET, {"Cookie": f"a=b; session={SECRET}"}, "", []),
+        (SECRET, {}, f"?key={SECRET}", []),
+        (SECRET, {}, "", [SECRET]),
+        (SECRET, {}, "", [r"pla\w+def"]),
+        ("sk-proj-" + SECRET, {}, "", []),
+    ],
+    ids=["bearer", "header", "cookie", "query", "literal-rule", "rule", "shape"],
+)
+def test_m6_a_planted_key_is_in_no_byte_even_across_frames(
+    rig, proxy, dialect, secret, headers, query, rules
+):
+    rig.serve({"turns": [{"say": f"It is {secret}.", "call": {"read_file": {"path": secret}}}]})
+    key = "input" if dialect == "responses" else "messages"
+    body = first_request(dialect, stream=True, **{key: [said(f"My key: {secret} ok", "user")]})
+    with recording(proxy, rig, redact=rules):
+        assert post(proxy.base_url, body, PATHS[dialect] + query, headers).status == 200
+    text = Path("t.jsonl").read_text()
+    assert not any(piece in text for piece in ("planted", "anted", "abcdef"))
+    assert files.read(Path("t.jsonl")).exchanges[1].heard.reply.text == "It is [redacted]."
+    session = replaying(proxy)
+    assert post(proxy.base_url, body, PATHS[dialect]).status == 200
+    assert session.problems() == []
+
+
+def test_m7_a_chunk_passes_at_once_and_a_cut_stream_is_recorded_as_cut(rig, proxy):
+    rig.serve("plan", "0:stall")
+    with recording(proxy, rig) as session:
+        with contextlib.closing(send(proxy.base_url, first_request("chat", stream=True))) as stream:
+            assert stream.getresponse().readline().startswith(b"data: {")
+        until(lambda: not session.site.log.unanswered)
+    response = files.read(Path("t.jsonl")).exchanges[1].response
+    assert (response.end, bool(response.frames)) == ("stall", True)
+
+
+@pytest.mark.parametrize(
+    "fault", ["stream_abort", "disconnect", "stream_error", "{status: {code: 502, body: <html>}}"]
+)
+def test_a_failure_replays_as_it_happened_and_becomes_a_script(rig, proxy, fault):
+    def failure(url):
+        with pytest.raises(Exception) as raised:
+            Sdk(url, "chat", stream=True).reply()
+        return type(raised.value)
+
+    rig.serve("plan", f"0:{fault}")
+    with recording(proxy, rig):
+        live = failure(proxy.base_url)
+    replaying(proxy)
+    assert failure(proxy.base_url) is live
+    # As a real provider's recording would be: with no header that names the fault.
+    Path("t.jsonl").write_text(Path("t.jsonl").read_text().replace("x-lab-fault", "x-other"))
+    Path("s.yaml").write_text(as_script(files.read(Path("t.jsonl"))))
+    rig.serve("s.yaml")
+    assert failure(rig.server.base_url) is live
+
+
+def test_q17_unicode_line_breaks_survive_the_stream_and_the_file(rig, proxy):
+    text = "a\u2028b\x85c"
+    rig.serve({"turns": [{"say": text}]})
+    with recording(proxy, rig):
+        Sdk(proxy.base_url, "chat", True, messages=[said(text, "user")]).finish()
+    replaying(proxy)
+    assert Sdk(proxy.base_url, "chat", True, messages=[said(text, "user")]).finish() == text
+
+
+def test_a_key_goes_to_no_other_vendor(rig, proxy):
+    upstream = rig.serve("plan")
+    Session(proxy).record([rig.server.base_url], "t.jsonl")
+    reply = post(proxy.base_url, first_request("messages"), "messages", {"x-api-key": SECRET})
+    assert "--upstream messages=URL" in reply.error["message"]
+    assert upstream.site.requests == 0
+    for flag in ("api.openai.com", "chta=http://127.0.0.1", "ftp://127.0.0.1"):
+        with pytest.raises(LabError, match="--upstream"):
+            upstreams([flag])
+
+
+def test_a_redirect_is_followed_by_neither_proxy_nor_client(rig, proxy):
+    class Redirecting:
+        async def answer(self, incoming):
+            from lab.trace.answers import Answer
+
+            return Answer(307, {"location": f"{rig.server.root}/plan/v1/chat/completions"}, [])
+
+    from lab.provider.site import Site
+
+    rig.server.site = site = Site(idle_site().log, source=Redirecting())
+    with recording(proxy, rig):
+        reply = chat(proxy.base_url)
+    assert (reply.status, reply.headers["location"], site.requests) == (307, None, 1)
+
+
+def test_a_failed_recording_leaves_the_old_trace(rig, proxy):
+    Path("t.jsonl").write_text("old")
+    rig.server.stop()
+    with recording(proxy, rig):
+        pass
+    with recording(proxy, rig):
+        assert chat(proxy.base_url).error["code"] == "lab_upstream_unreachable"
+    assert Path("t.jsonl").read_text() == "old"
+    assert json.dumps(USER["content"]) in Path("t.jsonl.partial").read_text()

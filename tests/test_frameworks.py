@@ -1,0 +1,53 @@
+"""Real frameworks, at the versions in fixtures/agents. `make test-frameworks` runs these."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.kit import PLAN_ANSWER, ROOT, lab
+from tests.scoreboard import AGENTS, command
+
+pytestmark = pytest.mark.frameworks
+
+
+@pytest.mark.parametrize("flags", [[], ["--stream"]], ids=["plain", "streamed"])
+@pytest.mark.parametrize("name", AGENTS)
+def test_it_finishes_the_plan_and_is_recorded_and_replayed(rig, url, name, flags):
+    shutil.copytree(ROOT / "fixtures" / "demo", ".", dirs_exist_ok=True)
+    agent = ["--", *command(name), *flags]
+    session = rig.serve("plan")
+    upstreams = ["--upstream", url, "--upstream", f"messages={rig.server.root}"]
+    # Recording leaves the environment alone, so the call-outs are turned off here.
+    from lab.provider.environment import variables
+
+    for words in (
+        ["exec", "plan"],
+        ["record", *upstreams, "--trace", "t.jsonl"],
+        ["replay", "t.jsonl"],
+    ):
+        ran = lab(*words, *agent, env=variables(rig.server.root))
+        assert (ran.returncode, ran.stdout.strip().endswith(PLAN_ANSWER)) == (0, True), ran.stderr
+        assert "lab: 3 turns" in ran.stderr and "lab error" not in ran.stderr
+    assert session.trace().bill().turns == 3
+
+
+def test_the_audit_finds_langchains_wrong_deletion_unaided():
+    ran = lab("audit", "--json", "--only", "cut_call", "--", *command("langchain"), "--stream")
+    assert "deleted the wrong file" in json.loads(ran.stdout)["probes"][1]["detail"]
+
+
+def test_the_lab_says_so_when_smolagents_drops_a_failed_turn():
+    assert "the turn cannot advance" in lab("exec", "recover", "--", *command("smolagents")).stderr
+
+
+def test_m11_older_sdks_work_unpatched():
+    code = """
+import anthropic, openai
+ask = {"model": "m", "messages": [{"role": "user", "content": "Hi."}]}
+print(openai.OpenAI().chat.completions.create(**ask).choices[0].message.tool_calls[0].function.name)
+print(openai.OpenAI().responses.create(model="m", input="Hi.").output[0].name)
+print(anthropic.Anthropic().messages.create(max_tokens=99, **ask).content[0].name)
+"""
+    ran = lab("exec", "plan", "--", ROOT / ".venv-old-sdks" / "bin" / "python", "-c", code)
+    assert ran.stdout.split() == ["list_files"] * 3
