@@ -2,7 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: run serve test check replay goldens ablate failures bench test-frameworks scoreboard
+# Without cached bytecode, every start of the command compiles the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: docs run serve test check replay goldens ablate failures bench test-frameworks scoreboard
 
 run: .venv/.run
 	@$(BIN)/lab tables
@@ -23,6 +26,9 @@ replay: .venv/.run
 
 goldens: .venv/.run
 	@$(BIN)/python -m tests.goldens
+
+docs: .venv/.run
+	@$(BIN)/python -m tests.generated
 
 bench: .venv/.dev
 	@$(BIN)/python -m tests.bench
@@ -46,6 +52,7 @@ scoreboard: .venv/.run .venv-frameworks/.ready
 	@echo "Setting up .venv" >&2
 	@$(PYTHON) -m venv .venv
 	@$(BIN)/python $(PIP) -e . >&2
+	@$(BIN)/python -m compileall -q lab
 	@touch $@
 
 .venv/.dev: .venv/.run

@@ -113,4 +113,6 @@ class Reply(Struct, frozen=True, omit_defaults=True):
 
 
 def message_size(message: Message) -> int:
+    if not message.calls:
+        return len(message.text)
     return len(message.text) + sum(len(call.arguments) + 100 for call in message.calls)

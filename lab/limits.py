@@ -1,4 +1,4 @@
-"""Every stated limit. docs/limits.md explains them, and a test keeps the two in step."""
+"""Every stated limit. docs/performance.md explains them, and a test keeps the two in step."""
 
 MIB = 1024 * 1024
 
@@ -12,6 +12,6 @@ TRACE_LINE_BYTES = 128 * MIB
 TRACE_ITEMS = 100_000_000
 SCOPES = 10_000
 SESSION_REQUESTS = 10_000
-MEMO_BYTES = 16 * MIB
+MEMO_BYTES = 12 * MIB
 STORE_BYTES = 32 * MIB
 OUTPUT_BYTES = 16 * MIB

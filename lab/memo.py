@@ -1,5 +1,6 @@
 """Containers that forget, so that a server can run for ever."""
 
+import threading
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Generic, TypeVar
@@ -41,19 +42,22 @@ class Recent(Generic[K, V]):
 
     def __init__(self, capacity: int) -> None:
         self._room = capacity
+        self._lock = threading.Lock()  # several servers may run in one process
         self._entries: OrderedDict[K, tuple[V, int]] = OrderedDict()
 
     def get(self, key: K) -> V | None:
-        entry = self._entries.get(key)
-        if entry is None:
-            return None
-        self._entries.move_to_end(key)
-        return entry[0]
+        with self._lock:
+            entry = self._entries.get(key)
+            if entry is None:
+                return None
+            self._entries.move_to_end(key)
+            return entry[0]
 
     def put(self, key: K, value: V, weight: int = 1) -> None:
-        if key in self._entries:
-            self._room += self._entries.pop(key)[1]
-        self._entries[key] = (value, weight)
-        self._room -= weight
-        while self._room < 0 and len(self._entries) > 1:
-            self._room += self._entries.popitem(last=False)[1][1]
+        with self._lock:
+            if key in self._entries:
+                self._room += self._entries.pop(key)[1]
+            self._entries[key] = (value, weight)
+            self._room -= weight
+            while self._room < 0 and len(self._entries) > 1:
+                self._room += self._entries.popitem(last=False)[1][1]

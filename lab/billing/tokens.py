@@ -4,6 +4,7 @@ import binascii
 import functools
 import gzip
 import re
+import threading
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
@@ -13,6 +14,8 @@ import tiktoken
 from lab.memo import Memo
 
 VOCABULARY = Path(__file__).with_name("o200k_base.tiktoken.gz")
+
+_LOADING = threading.Lock()
 
 _UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
 _LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
@@ -31,6 +34,12 @@ _SEAM = re.compile(r"(?<=[^\W_])[ \n,.\"/+。，]")
 
 @functools.cache
 def encoding() -> tiktoken.Encoding:
+    with _LOADING:  # so that threads that arrive together share one load
+        return _load()
+
+
+@functools.cache
+def _load() -> tiktoken.Encoding:
     words = gzip.decompress(VOCABULARY.read_bytes()).split()[::2]
     ranks = dict(zip(map(binascii.a2b_base64, words), range(len(words)), strict=True))
     return tiktoken.Encoding(
@@ -57,7 +66,13 @@ def _pieces(text: str) -> tuple[str, ...]:
     return tuple(text[a:b] for a, b in pairwise([*offsets, len(text)]) if a < b)
 
 
-count = Memo[str, int](lambda text: sum(map(len, windows(text))), len).__getitem__
+def _count(text: str) -> int:
+    if len(text) <= _WINDOW:
+        return len(encoding().encode_ordinary(text))
+    return sum(map(len, windows(text)))
+
+
+count = Memo(_count, len).__getitem__
 
 # The text cut at its tokens. Tokens that share a character stay in one piece.
 pieces = Memo(_pieces, lambda text: 20 * len(text)).__getitem__

@@ -1,5 +1,6 @@
 """Commands that put a provider behind a base URL: serve, exec, record and replay."""
 
+import gc
 import signal
 import threading
 from pathlib import Path
@@ -30,17 +31,16 @@ def _session(host: str = "127.0.0.1", port: int = 0, max_requests: int | None = 
 
 
 def _serve_until_stopped(session: "Session") -> None:
-    import gc
-
     from lab.billing import tokens
 
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
+    say(session.server.base_url)  # a client may connect now, and is answered in a moment
+    tokens.encoding()
+    gc.freeze()  # what was loaded so far need never be scanned again
+    gc.enable()
     with session.server:
-        say(session.server.base_url)
-        tokens.encoding()
-        gc.freeze()  # what was loaded so far need never be scanned again
         stop.wait()
         had_file = session.site.log.file is not None or not session.site.log.is_recording
         if note := session.close():
@@ -90,6 +90,7 @@ def serve(
     redact: flags.Redact = None,
 ) -> None:
     """Serve scripts. The first line on stdout is the base URL."""
+    gc.disable()  # until all is loaded: starting up makes no garbage worth collecting
     from lab.provider.session import options_of
 
     options = options_of(fault or (), chaos, seed, lenient, cache)

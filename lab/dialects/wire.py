@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeVar
+from typing import Generic, Literal, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -10,10 +10,13 @@ from msgspec import Struct
 from lab import jsontext, limits
 from lab.conversation import Conversation, Message, Reply, Usage
 from lab.jsontext import Object, as_object, as_text
+from lab.memo import Memo, Recent
 
 T = TypeVar("T")
 
 CREATED = 1767225600  # every reply is dated 2026-01-01, so that it is the same bytes each time
+_LONG = 16  # entries
+_OPENING = 4
 NULL = msgspec.Raw(b"null")
 
 # How a response ended. `hang` and `disconnect` come before any byte of it.
@@ -98,20 +101,38 @@ def parse_body(data: bytes, decoder: msgspec.json.Decoder[T]) -> T:
 
 
 def parse_part(data: bytes, kind: type[T]) -> T:
-    """Raises ValueError, which `read_parts` turns into a refusal that names the place."""
+    """Raises ValueError, which `Transcripts` turns into a refusal that names the place."""
     return msgspec.convert(jsontext.loads(data), kind)
 
 
-def read_parts(parts: list[msgspec.Raw], memo: Mapping[bytes, T], key: str) -> list[T]:
-    if len(parts) > limits.MESSAGES:
-        cause = f"'{key}' has {len(parts):,} entries, over the limit of {limits.MESSAGES:,}."
-        raise Refused(ApiError(cause, key, "array_above_max_length"))
-    read: list[T] = []
-    try:
-        read.extend(map(memo.__getitem__, map(bytes, parts)))
-    except ValueError as error:
-        raise invalid(f"{key}[{len(read)}]", error) from None
-    return read
+class Transcripts(Generic[T]):
+    """Reads the entries of a transcript. Only those that were not seen before are parsed."""
+
+    def __init__(self, key: str, read_one: Callable[[bytes], T]) -> None:
+        self._key = key
+        self._memo = Memo(read_one, lambda data: 2 * len(data))
+        self._latest: Recent[bytes, tuple[list[msgspec.Raw], list[T]]] = Recent(limits.MEMO_BYTES)
+
+    def read(self, parts: list[msgspec.Raw], size: int) -> list[T]:
+        if len(parts) > limits.MESSAGES:
+            cause = f"has {len(parts):,} entries, over the limit of {limits.MESSAGES:,}"
+            raise Refused(ApiError(f"'{self._key}' {cause}.", self._key, "array_above_max_length"))
+        if len(parts) < _LONG or size > limits.MEMO_BYTES:
+            return self._extended([], parts)
+        # Comparing with this conversation's last request is quicker than hashing every entry.
+        opening = b"".join(parts[:_OPENING])
+        old, known = self._latest.get(opening) or ([], [])
+        same = max(len(old) - 1, 0)
+        read = self._extended(known[:same] if parts[:same] == old[:same] else [], parts)
+        self._latest.put(opening, (parts, read), 2 * size + 100 * len(parts))
+        return read
+
+    def _extended(self, read: list[T], parts: list[msgspec.Raw]) -> list[T]:
+        try:
+            read.extend(map(self._memo.__getitem__, map(bytes, parts[len(read) :])))
+        except ValueError as error:
+            raise invalid(f"{self._key}[{len(read)}]", error) from None
+        return read
 
 
 def read_field(raw: msgspec.Raw, memo: Mapping[bytes, T], key: str) -> T:

@@ -28,7 +28,7 @@ def _new_loop() -> asyncio.AbstractEventLoop:
 
 
 class Server:
-    """Listens from the moment it is made. `site` may be swapped while it runs."""
+    """Listens once it is made, and answers once it is entered. `site` may be swapped."""
 
     def __init__(self, site: Site, host: str = "127.0.0.1", port: int = 0) -> None:
         self.site = site
@@ -46,10 +46,10 @@ class Server:
         self._stopping = asyncio.Event()
         self._started: concurrent.futures.Future[web.Server] = concurrent.futures.Future()
         self._thread = threading.Thread(target=self._run, args=(listener,), daemon=True)
-        self._thread.start()
-        self._http = self._started.result()
 
     def __enter__(self) -> Self:
+        self._thread.start()
+        self._http = self._started.result()
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -24,6 +24,8 @@ def stamp(branch: int, turn: int) -> str:
 
 
 def _stamped_turn(branch: int, message: Message) -> int:
+    if not (message.id or message.call_id or message.calls or "lab" in message.text):
+        return _UNSTAMPED
     ids = " ".join([message.id, message.call_id, *(call.id for call in message.calls)])
     stamps = _STAMP.findall(ids) + _STAMP.findall(message.text)
     own = [int(turn) for owner, turn in stamps if int(owner) == branch]

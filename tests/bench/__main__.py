@@ -56,7 +56,7 @@ def against_peers(servers):
             "memory afterwards, MB", {key: each.megabytes() for key, each in live.items()}, "{:.0f}"
         )
         short, long = (
-            wrk(live["lab"].port, "long", turns, 2 * SECONDS)[1] for turns in (100, 1000)
+            median(live["lab"].cost(turns) for _ in range(ROUNDS)) for turns in (100, 1000)
         )
 
     def start(command):
@@ -68,7 +68,9 @@ def against_peers(servers):
         {k: median(start(v) for _ in range(5)) for k, v in servers.items()},
         "{:.2f}",
     )
-    print(f"\n1,000 turns cost {short / long:.1f} times as much as 100")
+    print(
+        f"\n1,000 turns cost {long / short:.1f} times as much as 100: {long * 1e3:.2f} ms against {short * 1e3:.2f} ms"
+    )
 
 
 def memory(command):
@@ -141,7 +143,7 @@ def fixture_cost(folder):
         test = f"import pytest\n@pytest.mark.parametrize('n', range(1000))\ndef test_it(n{fixture}): {body}"
         (folder / "test_it.py").write_text(test)
         report = subprocess.check_output(
-            [sys.executable, "-m", "pytest", "-q"], cwd=folder, text=True
+            [sys.executable, "-m", "pytest", "-q", "-p", "no:asyncio"], cwd=folder, text=True
         )
         return float(re.search(r"passed in (\S+)s", report)[1])
 

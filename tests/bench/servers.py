@@ -26,6 +26,16 @@ class Running(NamedTuple):
     port: int
     first_reply: float
 
+    def cpu_seconds(self):
+        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+    def cost(self, turns):
+        """The server's own time for a request. At 1,000 turns, wrk is slow to build one."""
+        before = self.cpu_seconds()
+        served, _ = wrk(self.port, "long", turns, 3)
+        return (self.cpu_seconds() - before) / served
+
     def megabytes(self):
         size = subprocess.check_output(["ps", "-o", "rss=", "-p", str(self.process.pid)])
         return int(size) * 1024 / 1e6
@@ -56,11 +66,14 @@ def running(command):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     began = time.perf_counter()
-    with subprocess.Popen([*command, str(port)], stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        [*command, str(port)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as process:
         try:
             while True:
                 try:
-                    assert ask(port).getresponse().status == 200
+                    reply = ask(port).getresponse()
+                    assert reply.status == 200, (command[0], reply.read())
                     break
                 except ConnectionError:
                     assert time.perf_counter() - began < 30, f"{command[0]} did not start"

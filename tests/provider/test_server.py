@@ -140,6 +140,7 @@ async def test_a_run_survives_a_restart_of_the_server(rig):
         elif event.type == "retry" and not servers:
             servers.append(Server(idle_site(), port=rig.server.port))
             Session(servers[0]).script(["plan"], options_of())
+            servers[0].__enter__()
 
     rig.serve("plan")
     ran = await rig.harness(Settings(backoff=0), on_event=meddle).run("Go.")
@@ -205,6 +206,15 @@ def test_json_past_a_limit_is_refused_and_the_server_lives(rig, url, part, words
     assert reply.status == 400
     assert words.lower() in json.dumps(reply.error).lower()
     assert chat(url, said("a, " * 700_000, "user")).status == 200
+
+
+def test_a_long_transcript_is_read_afresh_wherever_it_changed(rig, url):
+    rig.serve(lambda conversation: conversation.user)
+    words = [f"w{n}" for n in range(40)]
+    for at, size in ((0, 30), (29, 30), (20, 30), (5, 40), (38, 40), (17, 20)):
+        words[at] += "x"
+        reply = chat(url, *(said(word, "user") for word in words[:size]))
+        assert reply.message["content"].split() == words[:size]
 
 
 def test_what_is_remembered_is_bounded(rig, monkeypatch):

@@ -65,7 +65,7 @@ class _Message(Struct):
 
 def read(data: bytes, recall: wire.Recall) -> Request:
     body = wire.parse_body(data, _DECODER)
-    messages, own_flaws = zip(*wire.read_parts(body.messages, _MESSAGES, "messages"), strict=True)
+    messages, own_flaws = zip(*_MESSAGES.read(body.messages, len(data)), strict=True)
     listed = body.functions if body.tools is wire.NULL else body.tools
     tools, tool_flaws = wire.read_field(listed, _TOOLS, "tools")
     flaws = list(tool_flaws)
@@ -88,6 +88,8 @@ def _message(data: bytes) -> tuple[Message, ApiError | None]:
     sent = wire.parse_part(data, _Message)
     if sent.role == "tool" and sent.tool_call_id is None:
         raise ValueError("missing required parameter 'tool_call_id'")
+    if isinstance(sent.content, str) and sent.role == "user":  # the usual case, and a flawless one
+        return Message("user", sent.content, name=sent.name or ""), None
     text, opaque = wire.text_of(sent.content)
     calls = tuple(
         Call(call.function.name, call.function.arguments, call.id)
@@ -188,7 +190,7 @@ def _format(data: bytes) -> OfferedTool | None:
 
 
 _DECODER = msgspec.json.Decoder(_Body)
-_MESSAGES = Memo(_message, lambda data: 2 * len(data))
+_MESSAGES = wire.Transcripts("messages", _message)
 _TOOLS = Memo(_tools, lambda data: 2 * len(data))
 _FORMATS = Memo(_format, lambda data: 2 * len(data))
 

@@ -68,7 +68,7 @@ def read_for_counting(data: bytes) -> Request:
     body = wire.parse_body(data, _DECODER)
     if body.thread:
         raise Refused(THREAD_REFUSAL)
-    turns = wire.read_parts(body.messages, _TURNS, "messages")
+    turns = _TURNS.read(body.messages, len(data))
     system = wire.read_field(body.system, _SYSTEMS, "system")
     tools, tool_flaws = wire.read_field(body.tools, _TOOLS, "tools")
     messages = [*system.messages, *(message for turn in turns for message in turn.messages)]
@@ -187,6 +187,6 @@ def _tools(data: bytes) -> tuple[tuple[OfferedTool, ...], list[str]]:
 
 
 _DECODER = msgspec.json.Decoder(_Body)
-_TURNS = Memo[bytes, _Turn](lambda data: _turn(wire.parse_part(data, _Sent)), lambda d: 3 * len(d))
+_TURNS = wire.Transcripts("messages", lambda data: _turn(wire.parse_part(data, _Sent)))
 _SYSTEMS = Memo(_system, lambda data: 2 * len(data))
 _TOOLS = Memo(_tools, lambda data: 2 * len(data))

@@ -66,7 +66,7 @@ def read(data: bytes, recall: wire.Recall) -> Request:
     if isinstance(body.input, str):
         messages.append(Message("user", body.input))
     else:
-        items = wire.read_parts(body.input or [], _ITEMS, "input")
+        items = _ITEMS.read(body.input or [], len(data))
         flaws += _item_flaws(items)
         for kind, message in items:
             if kind == "item_reference":
@@ -190,6 +190,6 @@ def _format(data: bytes) -> OfferedTool | None:
 
 
 _DECODER = msgspec.json.Decoder(_Body)
-_ITEMS = Memo(_item, lambda data: 2 * len(data))
+_ITEMS = wire.Transcripts("input", _item)
 _TOOLS = Memo(_tools, lambda data: 3 * len(data))
 _FORMATS = Memo(_format, lambda data: 2 * len(data))

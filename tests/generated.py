@@ -1,0 +1,103 @@
+"""The parts of the docs that are generated. `make docs` rewrites them."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from lab import limits
+from lab.script import form, load
+from lab.script.faults import KINDS
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SCHEMA = ROOT / "docs" / "script.schema.json"
+BLOCK = re.compile(r"(?s)(<!-- (?!end|scoreboard)([\w ]+) -->\n)(.*?)(<!-- end -->)")
+SLOW = ("tables crashes", "ablate")  # checked by `make docs`, and not by every run of the tests
+
+
+def table(*rows):
+    head, *body = (f"| {' | '.join(row)} |\n" for row in rows)
+    return "".join([head, "|---" * len(rows[0]) + "|\n", *body])
+
+
+def faults():
+    def needs(kind):
+        only = [f"{' or '.join(kind.dialects)}"] * (len(kind.dialects) < 3)
+        return ", ".join(only + ["a stream"] * kind.needs_stream + ["a call"] * kind.needs_call)
+
+    rows = (
+        (
+            f"`{name}`",
+            k.does + "; `always` by default" * k.lasting,
+            ", ".join(f"`{o}`" for o in k.options),
+            needs(k),
+        )
+        for name, k in KINDS.items()
+    )
+    return table(("Fault", "The client gets", "Options", "Needs"), *rows)
+
+
+def scripts():
+    rows = ((f"`{name}`", load.built_in(name).description) for name in load.built_in_names())
+    return table(("Name", "The model"), *rows)
+
+
+def stated_limits():
+    def size(count):
+        return f"{count // limits.MIB} MiB"
+
+    return table(
+        ("What", "Limit"),
+        ("A request's body", size(limits.BODY_BYTES)),
+        ("Nesting of JSON or YAML", f"{limits.JSON_DEPTH} levels"),
+        ("Values in one JSON text", f"{limits.JSON_VALUES:,}"),
+        ("Messages in a request", f"{limits.MESSAGES:,}"),
+        (
+            "A YAML file, also with its aliases expanded",
+            f"{size(limits.DOCUMENT_BYTES)}, {limits.DOCUMENT_VALUES:,} values",
+        ),
+        ("A line of a trace", size(limits.TRACE_LINE_BYTES)),
+        ("Messages in all the requests of a trace", f"{limits.TRACE_ITEMS:,}"),
+        ("Requests in one test", f"{limits.SESSION_REQUESTS:,}"),
+        ("Output of an audited agent or a check", size(limits.OUTPUT_BYTES)),
+        ("Scopes; the least recently used is forgotten", f"{limits.SCOPES:,}"),
+        (
+            "Stored responses, and the prompt cache; likewise",
+            f"about {size(limits.STORE_BYTES)} each",
+        ),
+        (
+            "Each cache of parsed or counted text; it starts afresh",
+            f"about {size(limits.MEMO_BYTES)}",
+        ),
+    )
+
+
+def printed(command):
+    with tempfile.TemporaryDirectory() as folder:
+        words = [sys.executable, "-m", "lab", *command.split()]
+        text = subprocess.check_output(
+            words, text=True, cwd=folder, env={**os.environ, "COLUMNS": "80"}
+        )
+    lines = "\n".join(line.rstrip() for line in text.strip().split("\n"))
+    return f"```text\n$ lab {command}\n{lines}\n```\n"
+
+
+def block(name):
+    makers = {"faults": faults, "scripts": scripts, "limits": stated_limits}
+    return makers[name]() if name in makers else printed(name)
+
+
+def schema():
+    return json.dumps(form.json_schema(), indent=2) + "\n"
+
+
+if __name__ == "__main__":
+    SCHEMA.write_text(schema())
+    for page in PAGES:
+        page.write_text(
+            BLOCK.sub(lambda found: found[1] + block(found[2]) + found[4], page.read_text())
+        )

@@ -1,0 +1,81 @@
+"""The examples in the docs run, and what is generated has not drifted."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from typer.main import get_command
+from typer.testing import CliRunner
+
+from lab.audit import runner, toolmap
+from lab.cli import app
+from lab.trace import events
+from tests import generated, scoreboard
+from tests.kit import ROOT
+
+every_page = pytest.mark.parametrize("page", generated.PAGES, ids=lambda page: page.name)
+
+
+@every_page
+def test_the_examples_run(rig, url, page):
+    """A block that starts with a file's name is that file. Blocks marked `sh` are run."""
+    rig.serve("plan")
+    Path("my_agent.py").write_text((ROOT / "tests" / "plain_agent.py").read_text())
+    commands = []
+    for language, text in re.findall(r"(?s)```(\w+)\n(.*?)```", page.read_text()):
+        if language in ("python", "yaml"):
+            name = re.match(r"# (\S+)", text)[1]
+            Path(name).write_text(text)
+            if name.startswith("test_"):
+                commands.append(
+                    f"pytest -q -p no:hypothesispytest -p no:asyncio --snapshot-update {name}"
+                )
+            elif name == "tools.yaml":
+                assert toolmap.read_tools_file(Path(name))
+            elif language == "python":
+                commands.append(f"python {name}")
+        elif language == "sh":
+            commands += [line for line in text.splitlines() if not line.startswith("make ")]
+    env = {
+        **os.environ,
+        "REAL_URL": url,
+        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+    }
+    for command in commands:
+        ran = subprocess.run(command, shell=True, env=env, capture_output=True, text=True)
+        assert ran.returncode == 0, f"{command}\n{ran.stdout}{ran.stderr}"
+
+
+@every_page
+def test_generated_parts_and_links_are_current(page):
+    text = page.read_text()
+    for _, name, held, _ in generated.BLOCK.findall(text):
+        assert held if name in generated.SLOW else held == generated.block(name), "run `make docs`"
+    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / target).exists(), target
+
+
+def test_the_schema_and_the_lists_in_the_docs_are_current():
+    def page(name):
+        return (ROOT / "docs" / name).read_text()
+
+    assert generated.SCHEMA.read_text() == generated.schema(), "run `make docs`"
+    assert all(page("audit.md").count(f"`{name}`") >= 2 for name in runner.PROBES)
+    assert " | ".join(scoreboard.headings()) in page("audit.md"), "run `make scoreboard`"
+    assert all(
+        f"`{kind.__struct_config__.tag}`" in page("traces.md") for kind in events.AnyEvent.__args__
+    )
+    for path in re.findall(r"`((?!tests)[\w/]+\.py)`", page("architecture.md")):
+        assert (ROOT / "lab" / path).exists(), path
+
+
+@pytest.mark.parametrize("name", get_command(app).commands)
+def test_every_commands_help_has_an_example_with_real_flags(name):
+    text = CliRunner().invoke(app, [name, "--help"]).output
+    options, _, example = text.partition("Example:")
+    assert shlex.split(example)[:2] == ["lab", name]
+    assert all(flag in options for flag in re.findall(r"--[a-z-]+", example))
