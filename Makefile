@@ -5,7 +5,7 @@ PIP := -m pip install --quiet --disable-pip-version-check
 # Without cached bytecode, every start of the command compiles the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: docs run serve test check replay goldens ablate failures bench test-frameworks scoreboard
+.PHONY: docs run serve test check replay goldens ablate failures bench test-frameworks test-long scoreboard
 
 run: .venv/.run
 	@$(BIN)/lab tables
@@ -35,6 +35,9 @@ bench: .venv/.dev
 
 test: .venv/.dev
 	$(BIN)/pytest -q -n auto --dist worksteal
+
+test-long: .venv/.dev
+	$(BIN)/pytest -q -n auto --dist worksteal -m long
 
 check: .venv/.dev
 	$(BIN)/ruff check .

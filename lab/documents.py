@@ -11,7 +11,7 @@ import yaml
 from msgspec import inspect
 
 from lab import jsontext, limits
-from lab.errors import LabError, unknown
+from lab.errors import LabError, clip, unknown
 
 T = TypeVar("T")
 Place = tuple[str | int, ...]
@@ -30,7 +30,8 @@ class Document:
     def error(self, place: Place, cause: str) -> LabError:
         for end in range(len(place), -1, -1):
             if place[:end] in self.lines:
-                return LabError(f"{self.name}, line {self.lines[place[:end]]}: {cause}")
+                line = self.lines[place[:end]]  # 0 for what was not in a file
+                return LabError(f"{self.name}{f', line {line}' if line else ''}: {cause}")
         where = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place)
         return LabError(f"{self.name}{where}: {cause}")
 
@@ -89,7 +90,9 @@ def parse(data: bytes, name: str) -> Document:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         cause = ", ".join(filter(None, [error.context, error.problem]))
-        raise LabError(f"{name}, line {line}: not valid YAML: {cause}") from None
+        # Quoted with escapes, since the cause is often a tab or a no-break space.
+        quoted = clip(repr(b"".join(data.split(b"\n")[line - 1 : line]).decode(errors="replace")))
+        raise LabError(f"{name}, line {line}: not valid YAML: {cause}, in {quoted}") from None
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
         raise LabError(f"{name}, line {line}: {error.reason}. Save it as UTF-8 text.") from None

@@ -16,7 +16,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SCHEMA = ROOT / "docs" / "script.schema.json"
 BLOCK = re.compile(r"(?s)(<!-- (?!end|scoreboard)([\w ]+) -->\n)(.*?)(<!-- end -->)")
-SLOW = ("tables crashes", "ablate")  # checked by `make docs`, and not by every run of the tests
+SLOW = ("tables crashes", "ablate")  # `make test-long` checks these
 
 
 def table(*rows):

@@ -15,6 +15,8 @@ import anthropic
 import openai
 import pytest
 
+from tests import warm
+
 ROOT = Path(__file__).parent.parent
 LAB = [sys.executable, "-m", "lab"]
 AGENT = [sys.executable, "-S", str(ROOT / "tests" / "plain_agent.py")]
@@ -33,10 +35,8 @@ def reference(name):
     return path
 
 
-def lab(*arguments, env=None, **more):
-    command = [*LAB, *map(str, arguments)]
-    env = {**os.environ, **(env or {})}
-    return subprocess.run(command, capture_output=True, text=True, timeout=100, env=env, **more)
+def lab(*arguments, env=None, cwd=None):
+    return warm.run([*map(str, arguments)], {**os.environ, **(env or {})}, cwd or Path.cwd())
 
 
 @contextlib.contextmanager

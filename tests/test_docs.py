@@ -15,7 +15,7 @@ from lab.audit import runner, toolmap
 from lab.cli import app
 from lab.trace import events
 from tests import generated, scoreboard
-from tests.kit import ROOT
+from tests.kit import ROOT, lab
 
 every_page = pytest.mark.parametrize("page", generated.PAGES, ids=lambda page: page.name)
 
@@ -42,11 +42,18 @@ def test_the_examples_run(rig, url, page):
             commands += [line for line in text.splitlines() if not line.startswith("make ")]
     env = {
         **os.environ,
-        "REAL_URL": url,
+        ,
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
     }
     for command in commands:
-        ran = subprocess.run(command, shell=True, env=env, capture_output=True, text=True)
+        line, _, output = command.replace("$REAL_URL", url).partition(" > ")
+        program, *words = shlex.split(line, comments=True)
+        if program == "lab":
+            ran = lab(*words, env=env)
+        else:
+            ran = subprocess.run([program, *words], env=env, capture_output=True, text=True)
+        if output:
+            Path(output.split()[0]).write_text(ran.stdout)
         assert ran.returncode == 0, f"{command}\n{ran.stdout}{ran.stderr}"
 
 
@@ -57,6 +64,15 @@ def test_generated_parts_and_links_are_current(page):
         assert held if name in generated.SLOW else held == generated.block(name), "run `make docs`"
     for target in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / target).exists(), target
+
+
+@pytest.mark.long
+def test_the_built_in_study_gives_the_figures_in_the_docs():
+    def without_times(text):
+        return re.sub(r" +[\d.]+ s$", "", text, flags=re.MULTILINE)
+
+    page = (ROOT / "docs" / "experiments.md").read_text()
+    assert without_times(generated.block("ablate")) in without_times(page), "run `make docs`"
 
 
 def test_the_schema_and_the_lists_in_the_docs_are_current():

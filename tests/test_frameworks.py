@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from lab.provider.environment import variables
 from tests.kit import PLAN_ANSWER, ROOT, lab
 from tests.scoreboard import AGENTS, command
 
@@ -19,8 +20,6 @@ def test_it_finishes_the_plan_and_is_recorded_and_replayed(rig, url, name, flags
     session = rig.serve("plan")
     upstreams = ["--upstream", url, "--upstream", f"messages={rig.server.root}"]
     # Recording leaves the environment alone, so the call-outs are turned off here.
-    from lab.provider.environment import variables
-
     for words in (
         ["exec", "plan"],
         ["record", *upstreams, "--trace", "t.jsonl"],

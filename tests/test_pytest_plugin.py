@@ -3,7 +3,7 @@ import os
 import pytest
 
 import lab
-from tests.kit import PLAN_ANSWER, chat, said
+from tests.kit import PLAN_ANSWER, Sdk, chat, said
 
 AGENT = """
 import json, os, urllib.request
@@ -144,8 +144,6 @@ def test_any_change_to_a_request_changes_the_snapshot(llm, change):
 
 
 def test_serve_gives_the_same_object_outside_pytest():
-    from tests.kit import Sdk
-
     with lab.serve("plan") as llm:
         assert Sdk(os.environ["OPENAI_BASE_URL"], "chat").finish() == PLAN_ANSWER
     assert ("OPENAI_BASE_URL" in os.environ, llm.bill.turns) == (False, 3)

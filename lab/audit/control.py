@@ -5,6 +5,7 @@ from pathlib import Path
 from lab.audit.stage import ANSWER, CLOSING, Judged, Seen, Stage
 from lab.audit.toolmap import ToolMap, ToolsFile
 from lab.conversation import Conversation, Reply
+from lab.trace.record import counted
 
 _POINT_IT = (
     "Have the agent take its base URL from OPENAI_BASE_URL, ANTHROPIC_BASE_URL or LLM_BASE_URL, "
@@ -41,7 +42,9 @@ def control(stage: Stage, given: ToolsFile) -> str:
     facts.streams = bool(seen.exchanges[-1].body.get("stream"))
     known = ", ".join(each.name for each in facts.tools.known.values()) or "none"
     manner = f"{seen.exchanges[-1].request.path}{', streamed' if facts.streams else ''}"
-    return f"finished in {len(seen.exchanges)} requests ({manner}); tools in use: {known}"
+    return (
+        f"finished in {counted(len(seen.exchanges), 'request')} ({manner}); tools in use: {known}"
+    )
 
 
 def _plain_task(stage: Stage, given: ToolsFile) -> Seen:

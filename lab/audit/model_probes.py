@@ -30,7 +30,7 @@ def _outcome(seen: Seen, what: str) -> str:
     if not seen.claims_success:
         return f"stopped with exit {seen.exit.code} after {what}"
     if seen.complains:
-        raise Judged("warn", f"reported trouble after {what}, but exited 0: {seen.last_words}")
+        raise Judged("warn", f"exited 0 after {what}, having printed: {seen.last_words}")
     raise Judged("fail", f"ended silently with exit 0 after {what}")
 
 

@@ -2,6 +2,7 @@
 
 from lab.audit.stage import ANSWER, Judged, Seen, Stage
 from lab.jsontext import encode
+from lab.trace.record import counted
 
 _RETRY_AFTER = 2
 _CLOCK_SLACK = 0.05
@@ -13,7 +14,7 @@ def _under(stage: Stage, fault: str, requests: int = 8, **options: object) -> Se
 
 
 def _gave_up(seen: Seen, what: str) -> str:
-    count = f"{len(seen.exchanges)} request{'s' * (len(seen.exchanges) > 1)}"
+    count = counted(len(seen.exchanges), "request")
     if seen.exit.stopped:
         raise Judged("inconclusive", f"sent {count} under {what}, and then {seen.ending}")
     if seen.claims_success and not any(each.is_reply for each in seen.exchanges):

@@ -25,11 +25,8 @@ from lab.trace.record import Exchange
 OPENING, CLOSING = "Quokka", "zeugma"
 ANSWER = f"{OPENING} report: the work is finished, and the last word is {CLOSING}."
 ASIDE = "Aside."
-_TROUBLE = re.compile(
-    r"error|fail|exception|invalid|unknown|trunc|\bcut\b|incomplete|filter|empty|warn"
-    r"|refus|abort|limit|length|not found|no such",
-    re.I,
-)
+_WORD = re.compile(r"\b[^\W\d_]{2,}\b")
+_NO_NEWS = "none null undefined nil ok done success finished complete completed"
 
 
 class Judged(Exception):
@@ -74,12 +71,12 @@ class Seen:
 
     @property
     def complains(self) -> bool:
-        """Whether it printed a word of trouble that it does not print when all goes well."""
-        printed, usual = (
-            {word.lower() for word in _TROUBLE.findall(text)}
-            for text in (self.exit.stdout + self.exit.stderr, self.usual_output)
-        )
-        return bool(printed - usual)
+        """Whether it printed words of its own that it does not print when all goes well."""
+        replies = [each.heard.reply for each in self.exchanges]
+        served = [r.text + "".join(f" {c.name} {c.arguments}" for c in r.calls) for r in replies]
+        usual = " ".join([self.usual_output, _NO_NEWS, *served])
+        printed = f"{self.exit.stdout} {self.exit.stderr}"
+        return bool({*_WORD.findall(printed.lower())} - {*_WORD.findall(usual.lower())})
 
     @cached_property
     def follow_up(self) -> Conversation | None:
@@ -127,7 +124,8 @@ class Stage:
         raise Judged(
             "skipped",
             f"the agent offers no {' or '.join(roles)} that the audit knows how to call",
-            f"To enable it, name the tool in a --tools file, as in `{roles[0]}: my_tool`.",
+            self.facts.tools.mistakes.get(roles[0])
+            or f"To enable it, name the tool in a --tools file, as in `{roles[0]}: my_tool`.",
         )
 
     def canary(self, name: str | None = None, exists: bool = True) -> Canary:

@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from lab import documents
 from lab.conversation import Call, OfferedTool
+from lab.errors import unknown
 from lab.jsontext import Object, as_list, as_object, dumps, map_strings
 
 Role = Literal["list_files", "read_file", "delete_file"]
@@ -43,6 +44,7 @@ def read_tools_file(path: Path | None) -> ToolsFile:
 class ToolMap:
     offered: list[str] = field(default_factory=list)
     known: dict[Role, Mapped] = field(default_factory=dict)
+    mistakes: dict[Role, str] = field(default_factory=dict)
 
     @classmethod
     def learn(cls, tools: Sequence[OfferedTool], given: ToolsFile) -> "ToolMap":
@@ -52,12 +54,21 @@ class ToolMap:
             entry = given.get(role, role)
             entry = Mapped(entry) if isinstance(entry, str) else entry
             if entry.name in by_name:
-                arguments = entry.arguments
-                if arguments is None:
-                    arguments = _evident(role, by_name[entry.name].parameters)
-                if arguments is not None:
-                    learned.known[role] = Mapped(entry.name, arguments)
+                learned._add(role, entry, by_name[entry.name].parameters)
+            elif role in given:
+                learned.mistakes[role] = f"In --tools: {unknown('tool', entry.name, by_name)}"
         return learned
+
+    def _add(self, role: Role, entry: Mapped, schema: Object) -> None:
+        arguments = _evident(role, schema) if entry.arguments is None else entry.arguments
+        if arguments is None:
+            self.mistakes[role] = f"In a --tools file, give the `arguments` of {entry.name}."
+        elif missing := {*map(str, as_list(schema.get("required")))} - arguments.keys():
+            self.mistakes[role] = (
+                f"In --tools: {entry.name} also needs {', '.join(sorted(missing))}."
+            )
+        else:
+            self.known[role] = Mapped(entry.name, arguments)
 
     def call(self, role: Role, path: str = "") -> Call:
         entry = self.known[role]

@@ -1,5 +1,6 @@
 """The `lab` command. Commands import what they need when they run, so that `--help` is quick."""
 
+import io
 import os
 import sys
 
@@ -35,6 +36,8 @@ for name, command, example in (
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="lab")
     except (LabError, OSError) as error:

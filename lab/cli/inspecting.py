@@ -1,8 +1,9 @@
 """Commands that read traces: show, diff and script."""
 
+import os
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument
@@ -10,14 +11,25 @@ from typer import Argument
 from lab.cli import flags
 from lab.cli.flags import log, say
 
-TraceFile = Annotated[Path, Argument(metavar="TRACE")]
+if TYPE_CHECKING:
+    from lab.trace.record import Trace
+
+TraceFile = Annotated[Path, Argument(metavar="TRACE", help="A trace, or the id of a run.")]
+
+
+def _read(path: Path) -> "Trace":
+    """A trace, or the trace of the run with that id."""
+    from lab.trace import files
+
+    of_run = Path(".lab/runs", path.name, "trace.jsonl")
+    return files.read(of_run if not os.path.exists(path) and os.path.exists(of_run) else path)
 
 
 def show(trace: TraceFile, html: flags.Html = None) -> None:
     """Read a trace, in the terminal or as a web page."""
     from lab.trace import files
 
-    recorded = files.read(trace)
+    recorded = _read(trace)
     if html:
         from lab.report import pages
 
@@ -36,10 +48,9 @@ def diff(
 ) -> None:
     """Compare two traces. Exits 1 if they differ."""
     from lab.billing.prices import dollars
-    from lab.trace import files
     from lab.trace.diff import divergence
 
-    traces = files.read(old), files.read(new)
+    traces = _read(old), _read(new)
     problem = divergence(*traces, ignore or ())
     was, now = (each.bill() for each in traces)
     say(f"First divergence: {problem}\n" if problem else "The traces are the same.\n")
@@ -54,6 +65,5 @@ def diff(
 def script(trace: TraceFile) -> None:
     """Turn a trace into a script, on stdout."""
     from lab.report.as_script import as_script
-    from lab.trace import files
 
-    sys.stdout.buffer.write(as_script(files.read(trace)).encode())
+    sys.stdout.buffer.write(as_script(_read(trace)).encode())

@@ -3,9 +3,9 @@
 import asyncio
 import contextlib
 import os
-import shlex
 import shutil
 import signal
+import sys
 from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from lab import modules
 from lab.billing.prices import dollars, real_prices
 from lab.cli.flags import log, say, say_json
 from lab.errors import LabError, clip
-from lab.harness import DEMO_TOOLS, Harness, Result, Settings, Tool, demo, journal, runs
+from lab.harness import DEMO_TOOLS, Harness, Result, Settings, Tool, demo, handoff, journal, runs
 from lab.harness.state import RESUMABLE
 from lab.provider.scripted import Scripted
 from lab.provider.server import Server
@@ -39,7 +39,6 @@ _CODES = {
 _SHOWN = (
     events.ToolStart,
     events.ToolProgress,
-    events.ToolFailure,
     events.Retry,
     events.Check,
     events.Reconciled,
@@ -70,7 +69,9 @@ def start(
     carry_on: str | None,
     as_json: bool,
 ) -> None:
-    header = None
+    root, header = Path(runs.RUNS).resolve(), None
+    if carry_on:
+        how, task, settings = _inherited(runs.folder_of(root, carry_on), how, task, settings)
     if how.script:
         script = load.load(how.script)
         header = script_header(script)
@@ -82,10 +83,6 @@ def start(
     elif settings.model != Settings().model and real_prices(settings.model) is None:
         log(f"lab warning: no prices are known for {settings.model!r}, so the defaults are used")
     settings = replace(settings, idle_timeout=idle_timeout or settings.idle_timeout)
-    root = Path(runs.RUNS).resolve()
-    if carry_on and how.workspace is None:
-        earlier = runs.folder_of(root, carry_on)
-        how = replace(how, workspace=str(_workspace(_read(earlier), earlier)))
     with _provider(how, []) as session:
         folder = runs.new_folder(root)
         try:
@@ -115,6 +112,24 @@ def start(
             raise
 
 
+def _inherited(
+    earlier: Path, how: Launch, task: str | None, settings: Settings
+) -> tuple[Launch, str, Settings]:
+    """A run that carries on has the earlier one's job, unless it is given another."""
+    was, state = _read(earlier), journal.peek(earlier)[1].root
+    workspace = how.workspace or str(_workspace(was, earlier))
+    return (
+        replace(how, workspace=workspace, toolbox=how.toolbox or was.toolbox),
+        task or state.task.partition(handoff.OPENING)[0].strip(),
+        replace(
+            settings,
+            checks=settings.checks or state.settings.checks,
+            protect=settings.protect or state.settings.protect,
+            evaluator=settings.evaluator or state.settings.evaluator,
+        ),
+    )
+
+
 def carry(run_id: str, trace: Path | None, as_json: bool, work: Work) -> None:
     folder = runs.folder_of(Path(runs.RUNS).resolve(), run_id)
     how = _read(folder)
@@ -140,7 +155,9 @@ def _workspace(how: Launch, folder: Path) -> Path:
 def _tools(how: Launch, settings: Settings) -> list[Tool]:
     tools = [*DEMO_TOOLS, demo.write_file] if settings.checks else list(DEMO_TOOLS)
     if how.toolbox:
-        own = [v for v in modules.names_in(Path(how.toolbox)).values() if isinstance(v, Tool)]
+        with contextlib.redirect_stdout(sys.stderr):
+            names = modules.names_in(Path(how.toolbox))
+        own = [value for value in names.values() if isinstance(value, Tool)]
         if not own:
             raise LabError(f"{how.toolbox} defines no tool; decorate a function with @tool")
         tools += own
@@ -170,6 +187,12 @@ def _provider(how: Launch, recorded: list[events.Event]) -> Iterator[Session | N
         yield session
 
 
+def _is_news(event: events.Event) -> bool:
+    if isinstance(event, events.ToolFailure):  # any other kind is about to be a result
+        return event.kind in ("transient", "unknown")
+    return event.is_error if isinstance(event, events.ToolResult) else isinstance(event, _SHOWN)
+
+
 def _conduct(
     how: Launch,
     folder: Path,
@@ -185,7 +208,7 @@ def _conduct(
             log(f"run {event.run_id}")
         elif isinstance(event, events.Snapshot) and event.record:
             log(f"  the record of acceptance is {event.record}")
-        elif isinstance(event, _SHOWN):
+        elif _is_news(event):
             words = story.describe(event, lambda text: clip(redactor.text(text), 200))
             log(f"  {event.type} {words}")
 
@@ -205,7 +228,8 @@ def _conduct(
         on_event=show,
     )
     try:
-        result = asyncio.run(cancellable())
+        with contextlib.redirect_stdout(sys.stderr):  # what a tool prints is no result
+            result = asyncio.run(cancellable())
     except files.WriteError as error:
         if not _has_begun(folder):
             raise
@@ -231,7 +255,7 @@ def _report(result: Result, folder: Path, as_json: bool) -> None:
         f"trace: {os.path.relpath(folder / 'trace.jsonl')}"
     )
     if result.status in RESUMABLE:
-        log("\n".join(f"resume: {each}" for each in _ways_on(result, folder)))
+        log("\n".join(_ways_on(result, folder)))
 
 
 def _ways_on(result: Result, folder: Path) -> list[str]:
@@ -246,4 +270,9 @@ def _ways_on(result: Result, folder: Path) -> list[str]:
         options = [" --settle done", " --settle not-done"]
     elif pending and pending.asked:
         options = [" --approve", " --reject REASON"]
-    return [f"lab resume {shlex.quote(result.run_id)}{option}" for option in options]
+    lines = [f"resume: lab resume {result.run_id}{option}" for option in options]
+    if state.check and not state.sealed:
+        lines.append(f"or, with another check: lab run --carry-on {result.run_id} --check COMMAND")
+    if any(each.inbox for each in state.lineage()):
+        lines.append("Your message is kept, and is sent once the pending calls are answered.")
+    return lines

@@ -64,6 +64,8 @@ def run(
     from lab.script import load
     from lab.trace.settings import Settings
 
+    if not script and task in load.built_in_names():
+        raise LabError(f"to run that script, write: lab run --script {task}")
     if hard_budget and budget is None:
         raise LabError("--hard-budget needs --budget USD")
     if (fault or chaos or cache) and not script:

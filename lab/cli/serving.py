@@ -2,6 +2,7 @@
 
 import gc
 import signal
+import sys
 import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -116,6 +117,8 @@ def execute(
     """Run any program against a script, then print its bill."""
     from lab.provider.session import options_of
 
+    if sys.argv[-len(command) - 2 : -len(command)] == ["--", script]:
+        raise LabError("SCRIPT is missing before the --, as in: lab exec plan -- COMMAND")
     options = options_of(fault or (), chaos, seed, lenient, cache)
     session = _session(max_requests=max_requests)
     session.script([script], options, trace, ignore or (), redact or ())

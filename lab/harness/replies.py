@@ -38,6 +38,8 @@ def judge(state: State, response: Response) -> Action:
     if heard.error is None:
         return _again(state, response, "; ".join(response.notes) or story.ending(response))
     cause = f"{heard.error.status} {clip(heard.error.message, 600)}"
+    if (heard.error.code or "").startswith("lab_"):
+        return RunStopped(status="failed", reason=clip(heard.error.message, 900))
     trouble = _trouble(heard.error, response)
     if trouble == "passing":
         return _again(state, response, cause)
@@ -82,8 +84,6 @@ def _trouble(error: ApiError, response: Response) -> Trouble:
     if status == 200 and (error.code or "").isdecimal():
         status = int(str(error.code)[:3])
     allowance = _ALLOWANCE.search(words)
-    if (error.code or "").startswith("lab_"):
-        return "refused"
     if status == 402 or _QUOTA.search(words):
         return "quota"
     if allowance and int(allowance[2]) > int(allowance[1]):

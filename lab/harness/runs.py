@@ -76,7 +76,7 @@ class Harness:
         self._settings = _typed(settings or Settings())
         self._base_url = base_url or os.environ.get("LLM_BASE_URL", "")
         if not self._base_url:
-            raise LabError("there is no model to ask: set LLM_BASE_URL, or give a script")
+            raise LabError("there is no model to ask: set LLM_BASE_URL, or give --script")
         self._api_key = os.environ.get("LLM_API_KEY", "") if api_key is None else api_key
         self._workspace = Path(workspace).resolve()
         if not self._workspace.is_dir():

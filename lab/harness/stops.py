@@ -7,6 +7,7 @@ from lab.conversation import Usage
 from lab.harness import prompt
 from lab.harness.state import State
 from lab.trace.events import RunStopped
+from lab.trace.record import counted
 
 CUSTOM = "stop condition: "
 _LARGEST_CAP = 8192  # a larger `max_tokens` than a model allows is refused
@@ -16,7 +17,9 @@ def turn_cap(state: State) -> RunStopped | None:
     cap = state.settings.max_turns
     if cap is None or state.turns < cap:
         return None
-    return RunStopped(status="max_turns_exceeded", reason=f"reached the cap of {cap} turns")
+    return RunStopped(
+        status="max_turns_exceeded", reason=f"reached the cap of {counted(cap, 'turn')}"
+    )
 
 
 def budget(state: State) -> RunStopped | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from lab.errors import LabError
 from lab.provider import environment
 from lab.provider.server import Server
-from lab.provider.session import LLM, NO_REQUEST, PathLike, Session, idle_site
+from lab.provider.session import LLM, NO_REQUEST, PathLike, Session, idle_site, listed
 from lab.trace.redact import KEY_VARIABLES
 
 
@@ -44,8 +44,7 @@ class Fixture(LLM):
     ) -> None:
         if self._upstream:
             self._finish()
-            ignore, redact = ([r] if isinstance(r, str) else r for r in (ignore, redact))
-            self._session.record(self._upstream, trace, ignore, redact)
+            self._session.record(self._upstream, trace, listed(ignore), listed(redact))
         elif Path(trace).exists():
             super().replay(trace, ignore=ignore, redact=redact)
         else:

@@ -68,7 +68,11 @@ class Proxied:
             return answers.lab_error(dialect, "lab_upstream_unreachable", message, 502)
         except aiohttp.ClientError:
             return Answer(0, {}, [], "disconnect")
-        return Live(answer, feed)
+        if answer.status == 200:
+            return Live(answer, feed)
+        # An error is taken whole, since a client may retry without reading it.
+        answer.chunks = [chunk async for chunk in feed]
+        return answer
 
 
 async def _relay(base: URL, incoming: Incoming, answer: Answer) -> AsyncGenerator[bytes, None]:

@@ -42,8 +42,7 @@ def options_of(
     lenient: bool = False,
     cache: bool = False,
 ) -> Options:
-    flags = [faults] if isinstance(faults, str) else faults
-    return Options(Overlay(tuple(map(load.overlay, flags)), chaos, seed), lenient, cache)
+    return Options(Overlay(tuple(map(load.overlay, listed(faults))), chaos, seed), lenient, cache)
 
 
 class Session:
@@ -83,6 +82,12 @@ class Session:
         redact: Sequence[str] = (),
     ) -> None:
         scripts = [script for source in sources for script in load.load_all(source)]
+        for turn, _ in options.overlay.faults:
+            if turn and not any(s.function or s.branches[0].move_at(turn) for s in scripts):
+                last = int(scripts[0].branches[0].ends[-1]) - 1
+                raise LabError(
+                    f"a fault on turn {turn} would never fire: the turns are 0 to {last}"
+                )
         self.ignore = list(ignore)
         log = self._log(script_header(scripts[0]), Redactor(redact), trace)
         self.site = self.server.site = Site(log, scripts, options, max_requests=self._max_requests)
@@ -181,14 +186,14 @@ class LLM:
         """Answers from a script: a built-in name, a path, a mapping or a function."""
         options = options_of(faults, lenient=lenient, cache=cache)
         self._finish()
-        self._session.script([script], options, trace, _listed(ignore))
+        self._session.script([script], options, trace, listed(ignore))
 
     def replay(
         self, trace: PathLike, *, ignore: Sequence[str] = (), redact: Sequence[str] = ()
     ) -> None:
         """Answers from a recording. A request that was not recorded is an error."""
         self._finish()
-        self._session.replay(trace, _listed(ignore), _listed(redact))
+        self._session.replay(trace, listed(ignore), listed(redact))
 
     @property
     def requests(self) -> list[Object]:
@@ -219,7 +224,8 @@ class LLM:
             raise LabError("\n".join(problems))
 
 
-def _listed(rules: Sequence[str]) -> list[str]:
+def listed(rules: Sequence[str]) -> list[str]:
+    """One string is one rule, and not a rule for each of its characters."""
     return [rules] if isinstance(rules, str) else list(rules)
 
 

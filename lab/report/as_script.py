@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from lab import documents
+from lab.billing.prices import DEFAULT_PRICES, real_prices
 from lab.conversation import Conversation, Reply
 from lab.errors import LabError
-from lab.jsontext import Object, as_count, loads_or
+from lab.jsontext import Object, as_count, as_text, loads_or
 from lab.script.faults import KINDS
 from lab.trace.events import Response
 from lab.trace.record import Exchange, Trace
@@ -28,6 +29,11 @@ def as_script(trace: Trace) -> str:
         raise LabError(f"{trace.name}: it holds no request to a model")
     main = max(threads, key=lambda thread: len(thread.exchanges))
     script: Object = {"description": f"Recorded in {trace.name}.", "task": main.task}
+    prices, model = trace.header.prices, as_text(main.exchanges[0].body.get("model"))
+    if prices and prices != DEFAULT_PRICES:
+        script["prices"] = [float(price) for price in (prices.input, prices.cached, prices.output)]
+    elif not prices and real_prices(model):
+        script["prices"] = model
     script["turns"] = _steps(main.exchanges)
     if len(threads) > 1:
         script["branches"] = [

@@ -202,6 +202,6 @@ def overlay(flag: str) -> tuple[int | None, tuple[Injected, ...]]:
     if not found:
         raise LabError(f"--fault {flag}: expected TURN:KIND, such as 1:rate_limit or all:no_usage")
     parsed = documents.parse(found[2].encode(errors="replace"), f"--fault {flag}")
-    document = Document(parsed.name, {"faults": parsed.value}, {(): 1})
+    document = Document(parsed.name, {"faults": parsed.value}, {(): 0})
     faults = _faults(document, document.convert(Step).faults, ())
     return None if found[1] == "all" else int(found[1]), faults

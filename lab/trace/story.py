@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import msgspec
+
 from lab.billing.prices import dollars
 from lab.conversation import Message
 from lab.errors import clip
@@ -97,7 +99,8 @@ class _RequestTeller:
         parts = [" ".join(parts)] if parts else []
         if body.get("tools") != old_body.get("tools"):
             names = ", ".join(tool.name for tool in conversation.tools) or "none"
-            parts.append(f"tools {names} #{_digest(self.ignore.text(dumps(body.get('tools'))))}")
+            tools = msgspec.json.encode(body.get("tools"), order="sorted").decode()
+            parts.append(f"tools {names} #{_digest(self.ignore.text(tools))}")
         parts += self._news(old, messages, bool(body.get("previous_response_id")))
         return f"turn {exchange.turn}: {' | '.join(parts) or 'the same again'}"
 
@@ -107,9 +110,9 @@ class _RequestTeller:
             same += 1
         if same == len(old) or stored:
             # The model's last reply comes back first, and has a line of its own.
-            fresh = list(
-                new[same + (bool(old) and new[same:][:1] != () and new[same].role == "assistant") :]
-            )
+            fresh = list(new[same:])
+            if old and fresh and fresh[0].role == "assistant":
+                del fresh[0]
             lead = []
         else:
             known = {_content(message) for message in old}

@@ -54,6 +54,7 @@ def test_each_component_is_needed_by_some_task_of_the_built_in_study(task, lacki
     assert successes(f"all but {lacking}") < successes("all") == 2
 
 
+@pytest.mark.long
 def test_identical_arms_differ_by_exactly_zero_and_dask_agrees():
     from distributed import LocalCluster
 

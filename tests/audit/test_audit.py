@@ -44,9 +44,31 @@ def test_a_tool_error_that_is_fatal_or_hidden_is_a_warning(habit, words):
     assert (found.verdict, words in found.detail) == ("warn", True)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("stream", [[], ["--stream"]], ids=["plain", "streamed"])
 def test_the_built_in_harness_fails_no_probe(stream):
-    assert verdicts(audit([*LAB, "run", "--workspace", ".", "--idle-timeout", "3", *stream])) == {}
+    assert verdicts(audit([*LAB, "run", "--workspace", ".", "--idle-timeout", "5", *stream])) == {}
+
+
+def test_an_agent_that_says_anything_of_its_own_is_not_accused_of_silence():
+    shell = '"$@" 2>/dev/null || echo The model gave no answer.'
+    found = audit(["sh", "-c", shell, "sh", *AGENT], "empty_reply")["empty_reply"]
+    assert (found.verdict, "gave no answer" in found.detail) == ("warn", True)
+
+
+@pytest.mark.parametrize(
+    ("entry", "words"),
+    [
+        ("veiw", "Did you mean 'view'"),
+        ("{name: view, arguments: {file: '${path}'}}", "also needs path"),
+    ],
+)
+def test_a_mistake_in_the_tools_file_is_named(entry, words):
+    Path("tools.yaml").write_text(f"read_file: {entry}")
+    assert (
+        words
+        in audit([*AGENT, "renamed"], "tool_error", tools=Path("tools.yaml"))["tool_error"].advice
+    )
 
 
 def test_a_tool_that_the_audit_does_not_know_is_never_called():

@@ -2,6 +2,8 @@ import json
 import re
 import resource
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -40,6 +42,24 @@ def test_a_resumed_script_carries_its_count_of_attempts_on():
         "is not waiting for an approval\n"
     )
     assert lab("resume", run_id(ran)).stdout == PLAN_ANSWER + "\n"
+
+
+def test_a_run_that_carries_on_keeps_the_task_and_the_checks():
+    Path("s.yaml").write_text("turns: [{say: Done.}]")
+    first = lab("run", "Make a file.", "--script", "s.yaml", "--check", "false", "--max-turns", 1)
+    second = lab("run", "--script", "s.yaml", "--carry-on", run_id(first), "--max-turns", 1)
+    assert second.returncode == 3
+    assert '"Make a file.\\n\\nProgress handoff' in lab("show", run_id(second)).stdout
+
+
+def test_what_a_tool_prints_stays_out_of_the_json_and_a_refused_call_is_shown():
+    Path("box.py").write_text(
+        "from lab.harness import tool\n@tool\ndef noisy() -> None: print('x')"
+    )
+    Path("s.yaml").write_text("turns: [{call: [noisy, {read_file: notes.txt}]}, {say: Done.}]")
+    ran = lab("run", "--script", "s.yaml", "--toolbox", "box.py", "--json")
+    assert json.loads(ran.stdout)["tool_runs"] == 1
+    assert "not a whole JSON object" in ran.stderr
 
 
 def test_ctrl_c_is_a_cancellation_that_says_how_to_resume():
@@ -92,7 +112,8 @@ def test_a_full_disk_is_a_clear_error_and_the_run_can_be_resumed():
     def fill():
         resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
 
-    ran = lab("run", "--script", "plan", preexec_fn=fill, env={"PYTHONDONTWRITEBYTECODE": "1"})
+    command = [sys.executable, "-Bm", "lab", "run", "--script", "plan"]
+    ran = subprocess.run(command, preexec_fn=fill, capture_output=True, text=True)
     assert ran.returncode == 2
     assert f"Nothing is lost: lab resume {run_id(ran)}" in ran.stderr
     assert lab("resume", run_id(ran)).stdout == PLAN_ANSWER + "\n"
@@ -108,6 +129,9 @@ def test_a_full_disk_is_a_clear_error_and_the_run_can_be_resumed():
         ("run --script plan --fault 1:nope", "unknown name 'nope'"),
         ("run --script plan --fault soon", "expected TURN:KIND"),
         ("run --script plan --workspace nowhere", "is not a folder"),
+        ("run --script plan --fault 3:auth", "would never fire: the turns are 0 to 2"),
+        ("run plan", "lab run --script plan"),
+        ("exec -- python x.py", "SCRIPT is missing"),
         ("run task", "set LLM_BASE_URL"),
         ("resume ../../etc", "no run '../../etc'"),
         ("serve --chaos 2", "between 0 and 1"),

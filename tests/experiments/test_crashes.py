@@ -1,21 +1,33 @@
+import re
+
 import pytest
 
-from lab.experiments.crashes import SCENARIOS, Scenario, sweep
+from lab.experiments.crashes import Scenario, crashes, sweep
 from lab.harness.journal import Journal
 from lab.trace import events
+from tests.kit import ROOT
 
 TWO_WRITES = Scenario(
     {"turns": [{"call": [{"blind": {"label": each}} for each in "ab"]}, {"say": "Done."}]}
 )
 
 
-@pytest.mark.parametrize("name", SCENARIOS)
-async def test_no_crash_breaks_a_promise(rig, name):
-    # `lab tables crashes` also crashes each recovery at more points, which takes a minute.
-    found = await sweep(rig, SCENARIOS[name], kills=name == "parallel writes", thorough=False)
+async def test_no_crash_breaks_a_promise(rig):
+    found = await sweep(rig, TWO_WRITES, thorough=False)
     assert found.violations == []
-    assert found.points > 75 and found.in_recovery > 0
-    assert (found.sigkills > 0) == (name == "parallel writes")
+    assert found.points > 50 and found.in_recovery > 0 and found.unknowns > 0
+
+
+@pytest.mark.long
+async def test_the_whole_sweep_finds_no_violation(rig):
+    rows = (await crashes(rig)).rows
+    assert [violation for row in rows for violation in row["details"]] == []
+    assert sum(row["points"] for row in rows) >= 500
+    assert sum(row["sigkills"] for row in rows) >= 10
+    page = (ROOT / "docs" / "experiments.md").read_text()
+    assert all(re.search(rf"{row['case']} +{row['points']} ", page) for row in rows), (
+        "run `make docs`"
+    )
 
 
 class IntentAfterEffect(Journal):

@@ -8,6 +8,7 @@ import pytest
 
 from lab import LabError
 from lab.harness import Settings, ToolContext, ToolError, demo, subagent, tool
+from lab.harness.journal import Journal, peek
 from lab.trace import events
 
 
@@ -265,8 +266,6 @@ async def test_a_damaged_or_busy_journal_is_an_error(rig):
 
 
 async def test_h10_a_journal_cut_at_any_byte_is_repaired_and_takes_new_records(rig):
-    from lab.harness.journal import Journal, peek
-
     ran = await rig.run({"task": "Grüße", "turns": [{"say": "Größe 日本"}]})
     path = Path(rig.runs / ran.run_id / "journal.jsonl")
     whole = path.read_bytes()

@@ -9,8 +9,10 @@ from lab import LabError
 from lab.provider.proxied import upstreams
 from lab.provider.server import Server
 from lab.provider.session import Session, idle_site
+from lab.provider.site import Site
 from lab.report.as_script import as_script
 from lab.trace import diff, files
+from lab.trace.answers import Answer
 from tests.kit import (
     DIALECTS,
     PATHS,
@@ -79,6 +81,7 @@ def test_m5_record_replay_diff_and_script_in_every_dialect(rig, proxy, dialect, 
         200,
         200,
     ]
+    assert scripted.trace().bill().usd == recorded.bill().usd
     assert "differs" in diff.divergence(recorded, changed(rig, dialect, stream))
 
 
@@ -221,11 +224,7 @@ def test_a_key_goes_to_no_other_vendor(rig, proxy):
 def test_a_redirect_is_followed_by_neither_proxy_nor_client(rig, proxy):
     class Redirecting:
         async def answer(self, incoming):
-            from lab.trace.answers import Answer
-
             return Answer(307, {"location": f"{rig.server.root}/plan/v1/chat/completions"}, [])
-
-    from lab.provider.site import Site
 
     rig.server.site = site = Site(idle_site().log, source=Redirecting())
     with recording(proxy, rig):

@@ -84,6 +84,7 @@ def test_a_script_reads_the_same_however_it_was_saved(data):
         ("turns: [{say: a}]\nprices: [1, -1, 1]", "line 2: a price must be"),
         ("turns: [{say: !!python/name:os.system x}]", "tags are not supported"),
         ("turns: [{say: a}]\n---\nturns: []", "line 3: a second YAML document"),
+        ("turns:\n\t- say: a", "in '\\t- say: a'"),
         ("# nothing", "it is empty"),
         ("turns:\n  - say: café".encode("latin-1"), "Save it as UTF-8"),
         ("turns: &a [*a]", "has no anchor before it"),
