@@ -40,11 +40,7 @@ def test_the_examples_run(rig, url, page):
                 commands.append(f"python {name}")
         elif language == "sh":
             commands += [line for line in text.splitlines() if not line.startswith("make ")]
-    env = {
-        **os.environ,
-        ,
-        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
-    }
+    env = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     for command in commands:
         line, _, output = command.replace("$REAL_URL", url).partition(" > ")
         program, *words = shlex.split(line, comments=True)

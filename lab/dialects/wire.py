@@ -155,6 +155,17 @@ def text_of(content: str | Sequence[Object] | None, joint: str = "") -> tuple[st
     return joint.join(found), len(found) < len(texts)
 
 
+def as_one_reply(parts: Sequence[Message]) -> Message:
+    """The blocks or items of one reply as one message, as the chat dialect has them."""
+    return Message(
+        "assistant",
+        "".join(part.text for part in parts),
+        tuple(call for part in parts for call in part.calls),
+        id=" ".join(part.id for part in parts if part.id),
+        cache_point=any(part.cache_point for part in parts),
+    )
+
+
 def error_in(body: Object, status: int = 200) -> ApiError | None:
     """The error that a body or a stream event reports, in any vendor's envelope."""
     error = body.get("error") or (body if body.get("type") == "error" else None)

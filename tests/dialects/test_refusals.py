@@ -220,6 +220,18 @@ def test_h23_messages_refuses(rig, url, more, start, phrase):
     assert phrase in reply.error["message"]
 
 
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_a_reply_of_very_many_calls_is_checked_in_one_pass(rig, url, dialect):
+    ids = [f"c{n}" for n in range(20_000)]
+    histories = {
+        "chat": {"messages": [called(*ids), *map(result, ids[::-1])]},
+        "responses": {"input": [CALL | {"call_id": each} for each in ids]},
+        "messages": {"messages": [uses(*ids), results(*ids[1:])]},
+    }
+    rig.serve("runaway")
+    assert post(url, first_request(dialect, **histories[dialect]), PATHS[dialect]).status == 400
+
+
 def test_messages_merges_one_role_twice_running(rig, url):
     rig.serve("runaway")
     body = first_request(

@@ -135,38 +135,40 @@ def _too_many(items: Sequence[object], param: str) -> ApiError | None:
 
 
 def _pairing(messages: tuple[Message, ...]) -> Iterator[ApiError]:
-    calls: tuple[Call, ...] = ()
-    waiting: Sequence[Call] = ()
+    answered: dict[str, bool] = {}  # the calls of the last reply
+    waiting = 0
     for index, message in enumerate(messages):
         if message.role != "tool":
             if waiting:
-                yield _unanswered(waiting, f"messages.[{index}].role")
-            calls = waiting = message.calls
-        elif waiting and waiting[0].id == message.call_id and len(waiting) == 1:
-            waiting = ()
-        elif not calls:
-            yield ApiError(
-                "Invalid parameter: messages with role 'tool' must be a response to a "
-                "preceeding message with 'tool_calls'.",  # misspelt as the real one is
-                f"messages.[{index}].role",
-            )
-        elif any(call.id == message.call_id for call in calls):
-            waiting = [call for call in waiting if call.id != message.call_id]
-        else:
+                yield _unanswered(answered, f"messages.[{index}].role")
+            answered = {}
+            for call in message.calls:
+                answered[call.id] = False
+            waiting = len(answered)
+        elif message.call_id in answered:
+            waiting -= not answered[message.call_id]
+            answered[message.call_id] = True
+        elif answered:
             yield ApiError(
                 f"Invalid parameter: 'tool_call_id' of {message.call_id!r} not found in "
                 "'tool_calls' of previous message.",
                 f"messages.[{index}].tool_call_id",
             )
+        else:
+            yield ApiError(
+                "Invalid parameter: messages with role 'tool' must be a response to a "
+                "preceeding message with 'tool_calls'.",  # misspelt as the real one is
+                f"messages.[{index}].role",
+            )
     if waiting:
-        yield _unanswered(waiting, "messages")
+        yield _unanswered(answered, "messages")
 
 
-def _unanswered(calls: Sequence[Call], param: str) -> ApiError:
+def _unanswered(answered: dict[str, bool], param: str) -> ApiError:
     return ApiError(
         "An assistant message with 'tool_calls' must be followed by tool messages responding to "
         "each 'tool_call_id'. The following tool_call_ids did not have response messages: "
-        + ", ".join(call.id for call in calls),
+        + ", ".join(call_id for call_id, is_answered in answered.items() if not is_answered),
         param,
     )
 

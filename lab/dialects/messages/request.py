@@ -1,7 +1,7 @@
 """Reads a Messages request, and finds what the real API would refuse in it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Literal, NamedTuple
 
 import msgspec
@@ -109,18 +109,16 @@ def _turn(sent: _Sent) -> _Turn:
                 "tool", text, call_id=as_text(block.get("tool_use_id")), opaque=opaque
             )
             turn.results.append((index, message.call_id))
-        if sent.role == "assistant" and turn.messages:
-            last = turn.messages.pop()
-            message = Message("assistant", last.text + message.text, last.calls + message.calls)
-            marked = marked or last.cache_point
         turn.messages.append(replace(message, cache_point=marked))
+    if sent.role == "assistant" and turn.messages:
+        turn.messages[:] = [wire.as_one_reply(turn.messages)]
     return turn
 
 
 def _transcript_flaws(turns: list[_Turn]) -> Iterator[str]:
     """Messages of one role in a row count as one, as the real API merges them."""
     used: set[str] = set()
-    answerable: list[str] = []
+    answerable: dict[str, None] = {}
     answered: set[str] = set()
     asked_at = 0
     for index, turn in enumerate(turns):
@@ -132,7 +130,7 @@ def _transcript_flaws(turns: list[_Turn]) -> Iterator[str]:
             )
         if turn.role == "assistant" and index and turns[index - 1].role != "assistant":
             yield from _unanswered(asked_at, answerable, answered)
-            answerable, answered = [], set()
+            answerable, answered = {}, set()
         for block, use_id in turn.uses:
             at = f"messages.{index}.content.{block}"
             if not _ID.fullmatch(use_id):
@@ -140,7 +138,7 @@ def _transcript_flaws(turns: list[_Turn]) -> Iterator[str]:
             if use_id in used:
                 yield f"{at}: `tool_use` ids must be unique"
             used.add(use_id)
-            answerable.append(use_id)
+            answerable[use_id] = None
             asked_at = index
         for block, use_id in turn.results:
             answered.add(use_id)
@@ -153,7 +151,7 @@ def _transcript_flaws(turns: list[_Turn]) -> Iterator[str]:
     yield from _unanswered(asked_at, answerable, answered)
 
 
-def _unanswered(index: int, asked: list[str], answered: set[str]) -> Iterator[str]:
+def _unanswered(index: int, asked: Iterable[str], answered: set[str]) -> Iterator[str]:
     if missing := [use_id for use_id in asked if use_id not in answered]:
         yield (
             f"messages.{index}: `tool_use` ids were found without `tool_result` blocks "

@@ -1,12 +1,13 @@
 """Reads a Responses request, and finds what the real API would refuse in it."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from operator import attrgetter
 from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Raw, Struct
-from msgspec.structs import replace
 
 from lab.conversation import Call, Conversation, Message, OfferedTool
 from lab.dialects import openai, wire
@@ -68,11 +69,11 @@ def read(data: bytes, recall: wire.Recall) -> Request:
     else:
         items = _ITEMS.read(body.input or [], len(data))
         flaws += _item_flaws(items)
-        for kind, message in items:
-            if kind == "item_reference":
-                message = (recall(message.id) or (message,))[0]
-            if kind != "reasoning":
-                _append(messages, message)
+        messages += _as_messages(
+            (recall(message.id) or (message,))[0] if kind == "item_reference" else message
+            for kind, message in items
+            if kind != "reasoning"
+        )
     tools, echoed = wire.read_field(body.tools, _TOOLS, "tools")
     conversation = Conversation(
         tuple(messages),
@@ -124,18 +125,13 @@ def _item(data: bytes) -> tuple[str, Message]:
     return kind, Message("user", opaque=True)
 
 
-def _append(messages: list[Message], message: Message) -> None:
-    """The items of one reply become one message, as they are in the other dialects."""
-    last = messages[-1] if messages else None
-    if last and last.role == message.role == "assistant" and (last.calls or message.calls):
-        messages[-1] = replace(
-            last,
-            text=last.text + message.text,
-            calls=last.calls + message.calls,
-            id=message.id or last.id,
-        )
-    else:
-        messages.append(message)
+def _as_messages(items: Iterable[Message]) -> Iterator[Message]:
+    for role, group in groupby(items, attrgetter("role")):
+        run = list(group)
+        if len(run) > 1 and role == "assistant" and any(item.calls for item in run):
+            yield wire.as_one_reply(run)
+        else:
+            yield from run
 
 
 def _item_flaws(items: list[tuple[str, Message]]) -> Iterator[ApiError]:
