@@ -11,7 +11,7 @@ from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from lab.billing import signatures
-from lab.billing.tokens import count
+from lab.billing.tokens import count, count_once
 from lab.conversation import Call, Conversation, Message, OfferedTool, Reply, message_size
 from lab.jsontext import dumps, loads_or
 from lab.memo import Memo
@@ -67,11 +67,11 @@ def _wrapper(calls: tuple[Call, ...]) -> int:
 def _message(family: Family, as_items: bool, message: Message) -> int:
     """A result's share for the name of its function is charged here, to the call."""
     if message.role == "tool":
-        return 5 + count(message.text)
+        return 5 + count_once(message.text)
     total = 0
     if message.text or not message.calls:
         total += 6 if family == "5" and message.role == "assistant" else 4
-        total += count(message.text) + (count(f":{message.name}") if message.name else 0)
+        total += count_once(message.text) + (count(f":{message.name}") if message.name else 0)
     extra = 6 if family == "5" else 0
     if len(message.calls) > 1 and not as_items:
         return total + 11 + extra + _wrapper(message.calls)

@@ -3,6 +3,7 @@
 import binascii
 import functools
 import gzip
+import io
 import re
 import threading
 from collections.abc import Iterator
@@ -40,8 +41,9 @@ def encoding() -> tiktoken.Encoding:
 
 @functools.cache
 def _load() -> tiktoken.Encoding:
-    words = gzip.decompress(VOCABULARY.read_bytes()).split()[::2]
-    ranks = dict(zip(map(binascii.a2b_base64, words), range(len(words)), strict=True))
+    # Line by line, since a list of all the words would touch 20 MB that is never used again.
+    lines = io.BytesIO(gzip.decompress(VOCABULARY.read_bytes()))
+    ranks = {binascii.a2b_base64(line[: line.index(32)]): rank for rank, line in enumerate(lines)}
     return tiktoken.Encoding(
         "o200k_base", pat_str=_PATTERN, mergeable_ranks=ranks, special_tokens={}
     )
@@ -66,13 +68,14 @@ def _pieces(text: str) -> tuple[str, ...]:
     return tuple(text[a:b] for a, b in pairwise([*offsets, len(text)]) if a < b)
 
 
-def _count(text: str) -> int:
+def count_once(text: str) -> int:
+    """For a caller that remembers the result itself."""
     if len(text) <= _WINDOW:
         return len(encoding().encode_ordinary(text))
     return sum(map(len, windows(text)))
 
 
-count = Memo(_count, len).__getitem__
+count = Memo(count_once, len).__getitem__
 
 # The text cut at its tokens. Tokens that share a character stay in one piece.
 pieces = Memo(_pieces, lambda text: 20 * len(text)).__getitem__

@@ -40,6 +40,7 @@ def _serve_until_stopped(session: "Session") -> None:
     say(session.server.base_url)  # a client may connect now, and is answered in a moment
     tokens.encoding()
     gc.freeze()  # what was loaded so far need never be scanned again
+    gc.set_threshold(50_000)  # the caches grow all the time, and hold no cycles
     gc.enable()
     with session.server:
         stop.wait()

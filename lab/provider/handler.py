@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 
-from aiohttp import web
+from aiohttp import HttpVersion11, web
 
 from lab import limits
 from lab.dialects import BY_PATH, DIALECTS, sse
@@ -19,6 +19,26 @@ _TOO_LARGE = ApiError(
     code="request_too_large",
     status=413,
 )
+_SMALL = 64 * 1024
+
+
+class _InOneWrite(web.StreamResponse):
+    """The usual reply. Building it as aiohttp does took a seventh of a small request's time."""
+
+    def __init__(self, headers: dict[str, str], body: bytes) -> None:
+        super().__init__()
+        lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+        self._data = f"HTTP/1.1 200 OK\r\n{lines}content-length: {len(body)}\r\n".encode()
+        self._payload = body
+
+    async def prepare(self, request: web.BaseRequest) -> None:
+        self._keep_alive = request.keep_alive
+        closing = b"\r\n" if self._keep_alive else b"connection: close\r\n\r\n"
+        if request.transport:
+            request.transport.write(self._data + closing + self._payload)
+
+    async def write_eof(self, data: bytes = b"") -> None:
+        """Nothing is left to write."""
 
 
 async def handle(site: Site, request: web.BaseRequest) -> web.StreamResponse:
@@ -107,6 +127,13 @@ async def _send(request: web.BaseRequest, answer: Answer) -> web.StreamResponse:
         await asyncio.sleep(answer.first_delay)
     if answer.end == "complete" and not answer.delay:
         body = b"".join(answer.chunks)
+        if (
+            answer.status == 200
+            and len(body) < _SMALL
+            and request.method == "POST"
+            and request.version == HttpVersion11
+        ):
+            return _InOneWrite(answer.headers, body)
         return web.Response(status=answer.status, headers=answer.headers, body=body)
     response = web.StreamResponse(status=answer.status or 200, headers=answer.headers)
     if answer.status:

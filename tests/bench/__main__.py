@@ -17,7 +17,8 @@ from lab.provider.session import Session, idle_site, options_of
 from tests.bench.servers import LAB, SMALL, ask, commands, running, wrk
 
 CASES = {
-    "small request": ("small", 0),
+    "small request": ("same", 0),
+    "small, with new text": ("small", 0),
     "100-turn transcript": ("long", 100),
     "streamed": ("stream", 0),
     "unseen conversations": ("fresh", 20),

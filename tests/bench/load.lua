@@ -1,4 +1,4 @@
--- Requests for wrk. Every one ends in text that the server has not seen before.
+-- Requests for wrk. Except in the case "same", each ends in text that the server has not seen.
 -- Arguments: case, turns, seed.
 local words = {}
 for word in ("worker queue timed out after retry job disk full request order reply cache the a of in "
@@ -46,6 +46,8 @@ function request()
   elseif case == "fresh" then
     local n = sent % turns
     history = n == 0 and opening(text(8), "") or history .. turn(n - 1, text(RESULT_WORDS))
+    body = history
+  elseif case == "same" then
     body = history
   elseif case == "scopes" then
     path = "/reply/s" .. sent % 10000 .. (sent % 3 == 0 and "/v1/responses" or "/v1/chat/completions")

@@ -50,6 +50,20 @@ def test_another_process_gives_the_same_bytes_and_stops_on_a_signal(rig, url):
         assert child.wait(10) == 0
 
 
+def test_a_connection_is_kept_alive_unless_the_client_says_otherwise(rig):
+    rig.serve("plan")
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", rig.server.port)) as connection:
+        sockets = []
+        for headers in ({}, {}, {"Connection": "close"}):
+            connection.request(
+                "POST", "/v1/chat/completions", json.dumps(first_request("chat")), headers
+            )
+            assert b"list_files" in connection.getresponse().read()
+            sockets.append(connection.sock)
+    assert sockets[0] is sockets[1] is not None
+    assert sockets[2] is None
+
+
 def test_routes(rig):
     rig.serve("plan")
     root = rig.server.root
