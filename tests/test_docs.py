@@ -65,7 +65,7 @@ def test_generated_parts_and_links_are_current(page):
 @pytest.mark.long
 def test_the_built_in_study_gives_the_figures_in_the_docs():
     def without_times(text):
-        return re.sub(r" +[\d.]+ s$", "", text, flags=re.MULTILINE)
+        return " ".join(re.sub(r"[\d.]+ s$|─", "", text, flags=re.MULTILINE).split())
 
     page = (ROOT / "docs" / "experiments.md").read_text()
     assert without_times(generated.block("ablate")) in without_times(page), "run `make docs`"

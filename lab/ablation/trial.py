@@ -4,7 +4,6 @@ import asyncio
 import dataclasses
 import functools
 import random
-import shlex
 import shutil
 import tempfile
 import threading
@@ -43,9 +42,6 @@ class Trial:
     def dice(self) -> str:
         """The same for every arm, so that a pair meets the same faults."""
         return f"{self.seed} {self.task.name} {self.number}"
-
-    def filled(self, commands: list[str]) -> tuple[str, ...]:
-        return tuple(each.replace("${study}", shlex.quote(str(self.folder))) for each in commands)
 
 
 @dataclasses.dataclass
@@ -104,18 +100,24 @@ def _attempt(trial: Trial, scratch: Path, outcome: Outcome) -> None:
     outcome.seconds = time.perf_counter() - began
     if trace.exists():
         _measure(files.read(trace), outcome)
-    grader = trial.filled(arm.grader or task.grader or task.checks)
+    grader = _filled(arm.grader or task.grader or task.checks)
     graded = [checks.run_one(each, root, _TIMEOUT, threading.Event()) for each in grader]
     defects = [each.output or each.command for each in graded if each.outcome != "passed"]
     outcome.accepted, outcome.correct = not ending, not defects
     if ending:
-        outcome.reason = f"not accepted: {ending}".replace(str(trial.folder), "${study}")
+        outcome.reason = f"not accepted: {ending}"
     elif defects:
         outcome.reason = f"escaped defect: {clip('; '.join(defects[0].splitlines()), 200)}"
 
 
+def _filled(commands: list[str]) -> tuple[str, ...]:
+    """Through a link: the model reads a failed command, so a real path would change the bill."""
+    return tuple(each.replace("${study}", "../study") for each in commands)
+
+
 def _workspace(trial: Trial, root: Path) -> Path:
     root.mkdir()
+    (root.parent / "study").symlink_to(trial.folder)
     if trial.task.workspace:
         skipped = shutil.ignore_patterns(".lab")
         shutil.copytree(
@@ -181,7 +183,7 @@ async def _by_harness(trial: Trial, base_url: str, root: Path, trace: Path) -> s
         context_reset="context_reset" in on,
         handoff="progress_handoff" in on,
         evaluator="evaluator" in on,
-        checks=trial.filled(trial.task.checks) if "fail_closed_acceptance" in on else (),
+        checks=_filled(trial.task.checks) if "fail_closed_acceptance" in on else (),
     )
     tools = [
         _unreliable(each, trial) for each in (demo.list_files, demo.read_file, demo.write_file)

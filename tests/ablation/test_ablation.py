@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -109,6 +110,17 @@ def test_any_command_is_an_arm_and_crashes_and_timeouts_count(rig, url):
     assert "still running" in reasons["slow"] and "process died" in reasons["killer"]
     assert reasons["wrong"] == "escaped defect: no result"
     assert "list_files" in lab("show", printed["failures"][-1]["trace"]).stdout
+
+
+def test_the_figures_do_not_depend_on_where_the_study_is():
+    loaded = load_study(None)
+    [task] = [each for each in loaded.form.tasks if each.name == "done-in-part"]
+    moved = shutil.copytree(FOLDER, Path("a/much/longer/path/than/before").absolute())
+    here, there = (
+        trial.perform(trial.Trial(each, loaded.arms["all"], task, 0, 1, 0))
+        for each in (FOLDER, moved)
+    )
+    assert here.tokens == there.tokens and there.succeeded
 
 
 def test_the_interval_resamples_tasks():
