@@ -32,13 +32,10 @@ def _session(host: str = "127.0.0.1", port: int = 0, max_requests: int | None = 
 
 
 def _serve_until_stopped(session: "Session") -> None:
-    from lab.billing import tokens
-
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
-    say(session.server.base_url)  # a client may connect now, and is answered in a moment
-    tokens.encoding()
+    say(session.server.base_url)
     gc.freeze()  # what was loaded so far need never be scanned again
     gc.set_threshold(50_000)  # the caches grow all the time, and hold no cycles
     gc.enable()

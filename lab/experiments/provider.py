@@ -38,7 +38,7 @@ async def timed_run(rig: Rig) -> tuple[Result, float, float]:
 
 async def latency(rig: Rig) -> Table:
     plan = jsontext.as_object(documents.read(bundle.SCRIPTS / "plan.yaml").value)
-    await rig.run("plan")  # so that no row pays for loading the vocabulary
+    await rig.run("plan")  # so that no row pays for cold caches
     rows = []
     for delay in (0.0, 0.1, 0.5):
         rig.serve(plan | {"latency": {"first_token": delay}})

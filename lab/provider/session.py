@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from lab import limits, process
+from lab.billing import tokens
 from lab.errors import LabError
 from lab.jsontext import Object
 from lab.provider import environment
@@ -88,6 +89,7 @@ class Session:
                 raise LabError(
                     f"a fault on turn {turn} would never fire: the turns are 0 to {last}"
                 )
+        tokens.encoding()  # now, so that loading it never runs down a client's timeout
         self.ignore = list(ignore)
         log = self._log(script_header(scripts[0]), Redactor(redact), trace)
         self.site = self.server.site = Site(log, scripts, options, max_requests=self._max_requests)
