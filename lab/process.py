@@ -48,6 +48,12 @@ class _Tail(threading.Thread):
         return self.data.decode(errors="replace")
 
 
+def interrupt_on_termination() -> None:
+    """Makes SIGTERM and SIGHUP act as Ctrl-C does, so that a child is ended on the way out."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+
+
 def run(
     command: Sequence[str],
     *,

@@ -1,6 +1,5 @@
 """Commands that run experiments and report on them: tables, audit and ablate."""
 
-import signal
 from pathlib import Path
 from typing import Annotated
 
@@ -56,12 +55,12 @@ def audit(
 
     Exits 1 if a probe fails, and 3 if the agent cannot finish a plain task.
     """
+    from lab import process
     from lab.audit import runner
     from lab.report import pages, scorecard, terminal
     from lab.trace import files
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    signal.signal(signal.SIGHUP, signal.default_int_handler)
+    process.interrupt_on_termination()
     names = runner.chosen(only or (), skip or ())
     for path in filter(None, (junit, html)):
         files.check_writable(path)

@@ -51,10 +51,10 @@ def _serve_until_stopped(session: "Session") -> None:
 def _run_child(
     session: "Session", command: list[str], timeout: float | None, real_keys: bool = False
 ) -> int:
+    from lab import process
     from lab.provider.session import NO_REQUEST
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    signal.signal(signal.SIGHUP, signal.default_int_handler)
+    process.interrupt_on_termination()
     with session.server:
         try:
             ended = session.run(command, timeout=timeout, real_keys=real_keys)

@@ -11,7 +11,6 @@ from lab.errors import LabError
 from lab.harness.state import Fold
 from lab.jsontext import loads_or
 from lab.trace import events, files
-from lab.trace.redact import Redactor
 
 NAME = "journal.jsonl"
 
@@ -97,11 +96,8 @@ class Journal:
         self._lock.release()
 
 
-def as_trace(recorded: Sequence[events.Event], redactor: Redactor, golden: bool) -> bytes:
-    """A golden has local run ids and no times, so that the same run gives the same bytes."""
-    clean = [redactor.event(event) for event in recorded]
-    if not golden:
-        return b"".join(map(files.line, clean))
-    clean = [replace(e, record="") if isinstance(e, events.Snapshot) else e for e in clean]
-    data = b"".join(files.line(replace(event, time=None)) for event in clean)
-    return data.replace(recorded[0].run_id.encode(), b"r0")
+def as_golden(trace: Sequence[events.Event]) -> bytes:
+    """With local run ids and no times, so that the same run gives the same bytes."""
+    local = (replace(e, record="") if isinstance(e, events.Snapshot) else e for e in trace)
+    data = b"".join(files.line(replace(event, time=None)) for event in local)
+    return data.replace(trace[0].run_id.encode(), b"r0")

@@ -177,9 +177,10 @@ class Harness:
         run_id, redactor = log.folder.name, Redactor(secrets=[self._api_key])
 
         def export(recorded: list[events.Event]) -> None:
-            files.write(log.folder / "trace.jsonl", journal.as_trace(recorded, redactor, False))
+            masked = [redactor.event(event) for event in recorded]
+            files.write(log.folder / "trace.jsonl", b"".join(map(files.line, masked)))
             if trace:
-                files.write(Path(trace), journal.as_trace(recorded, redactor, True))
+                files.write(Path(trace), journal.as_golden(masked))
 
         def before_recording(event: events.Event) -> None:
             # The traces come first: if one cannot be written, the run has not ended for good.
