@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from lab.conversation import Call, Conversation, Message, Reply, Usage
     from lab.errors import LabError
-    from lab.provider.session import LLM, serve
+    from lab.provider.llm import LLM, serve
 
 __all__ = ["LLM", "Call", "Conversation", "LabError", "Message", "Reply", "Usage", "serve"]
 
-_HOMES = {"LLM": "provider.session", "serve": "provider.session", "LabError": "errors"}
+_HOMES = {"LLM": "provider.llm", "serve": "provider.llm", "LabError": "errors"}
 
 
 def __getattr__(name: str) -> object:

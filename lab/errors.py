@@ -5,15 +5,16 @@ from collections.abc import Iterable
 
 
 class LabError(Exception):
-    """A mistake in input. The message names the place, the cause and how to mend it."""
+    """A mistake in input. The message names the place, the cause and how to fix it."""
 
 
 class ScriptError(LabError):
     """A request that the script or the recording has no answer to. `code` starts with `lab_`."""
 
-    def __init__(self, code: str, message: str) -> None:
+    def __init__(self, code: str, message: str, status: int = 400) -> None:
         super().__init__(message)
         self.code = code
+        self.status = status
 
 
 def unknown(what: str, name: str, choices: Iterable[str]) -> str:

@@ -71,7 +71,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
 
 
 def _notes(provider: "Fixture", problems: list[str]) -> list[str]:
-    from lab.trace.story import printable
+    from lab.trace.summary import printable
 
     notes = [f"looplab: {problem}" for problem in problems]
     notes += [f"looplab warning: {warning}" for warning in provider.warnings]

@@ -3,9 +3,8 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from lab.experiments.rig import Rig
+from lab.experiments.context import ExperimentContext
 from lab.provider.server import Server
-from lab.provider.session import idle_site
 
 settings.register_profile(
     "quick",
@@ -29,11 +28,11 @@ def _apart_from_the_user(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def rig(tmp_path):
-    with Server(idle_site()) as server:
-        yield Rig(server, tmp_path)
+def testbed(tmp_path):
+    with Server() as server:
+        yield ExperimentContext(server, tmp_path)
 
 
 @pytest.fixture
-def url(rig):
-    return rig.server.base_url
+def url(testbed):
+    return testbed.server.base_url

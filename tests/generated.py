@@ -9,8 +9,10 @@ import tempfile
 from pathlib import Path
 
 from lab import limits
-from lab.script import form, load
+from lab.dialects.routes import DIALECTS
+from lab.script import load
 from lab.script.faults import KINDS
+from lab.script.schema import json_schema
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -25,8 +27,9 @@ def table(*rows):
 
 
 def faults():
-    def needs(kind):
-        only = [f"{' or '.join(kind.dialects)}"] * (len(kind.dialects) < 3)
+    def needs(name, kind):
+        able = [each.name for each in DIALECTS.values() if name not in each.cannot_express]
+        only = [" or ".join(able)] if len(able) < len(DIALECTS) else []
         return ", ".join(only + ["a stream"] * kind.needs_stream + ["a call"] * kind.needs_call)
 
     rows = (
@@ -34,7 +37,7 @@ def faults():
             f"`{name}`",
             k.does + "; `always` by default" * k.lasting,
             ", ".join(f"`{o}`" for o in k.options),
-            needs(k),
+            needs(name, k),
         )
         for name, k in KINDS.items()
     )
@@ -92,7 +95,7 @@ def block(name):
 
 
 def schema():
-    return json.dumps(form.json_schema(), indent=2) + "\n"
+    return json.dumps(json_schema(), indent=2) + "\n"
 
 
 if __name__ == "__main__":

@@ -6,11 +6,11 @@ import tempfile
 from decimal import Decimal
 from pathlib import Path
 
-from lab.experiments.rig import Rig
+from lab.experiments.context import ExperimentContext
 from lab.harness import Settings
+from lab.harness.runs import Origin
+from lab.provider.scope import script_header
 from lab.provider.server import Server
-from lab.provider.session import idle_site
-from lab.provider.site import script_header
 from lab.script import load
 
 TRACES = Path(__file__).parent.parent / "traces"
@@ -26,19 +26,21 @@ RUNS = {name: (name, [], Settings(), None) for name in load.built_in_names()} | 
 }
 
 
-async def record(rig, name, folder):
+async def record(testbed, name, folder):
     script, faults, settings, resume = RUNS[name]
-    rig.serve(script, *faults)
-    harness, trace = rig.harness(settings), folder / f"{name}.jsonl"
+    testbed.serve(script, *faults)
+    harness, trace = testbed.harness(settings), folder / f"{name}.jsonl"
     loaded = load.built_in(script)
-    result = await harness._begin(loaded.task, header=script_header(loaded), trace=trace)
+    result = await harness.run(
+        loaded.task, origin=Origin(header=script_header(loaded)), trace=trace
+    )
     if resume:
         await harness.resume(result.run_id, trace=trace, **resume)
     return trace
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch, Server(idle_site()) as server:
+    with tempfile.TemporaryDirectory() as scratch, Server() as server:
         for each in RUNS:
-            path = asyncio.run(record(Rig(server, Path(scratch)), each, TRACES))
+            path = asyncio.run(record(ExperimentContext(server, Path(scratch)), each, TRACES))
             print(f"wrote traces/{path.name}", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""A sound agent on the standard library alone. Each argument gives it one bug, or one habit."""
+"""A sound agent on the standard library alone. Each argument gives it one bug, or one quirk."""
 
 import contextlib
 import http.client

@@ -21,9 +21,9 @@ every_page = pytest.mark.parametrize("page", generated.PAGES, ids=lambda page: p
 
 
 @every_page
-def test_the_examples_run(rig, url, page):
+def test_the_examples_run(testbed, url, page):
     """A block that starts with a file's name is that file. Blocks marked `sh` are run."""
-    rig.serve("plan")
+    testbed.serve("plan")
     Path("my_agent.py").write_text((ROOT / "tests" / "plain_agent.py").read_text())
     commands = []
     for language, text in re.findall(r"(?s)```(\w+)\n(.*?)```", page.read_text()):

@@ -14,21 +14,21 @@ pytestmark = pytest.mark.frameworks
 
 @pytest.mark.parametrize("flags", [[], ["--stream"]], ids=["plain", "streamed"])
 @pytest.mark.parametrize("name", AGENTS)
-def test_it_finishes_the_plan_and_is_recorded_and_replayed(rig, url, name, flags):
+def test_it_finishes_the_plan_and_is_recorded_and_replayed(testbed, url, name, flags):
     shutil.copytree(ROOT / "fixtures" / "demo", ".", dirs_exist_ok=True)
     agent = ["--", *command(name), *flags]
-    session = rig.serve("plan")
-    upstreams = ["--upstream", url, "--upstream", f"messages={rig.server.root}"]
+    scope = testbed.serve("plan")
+    upstreams = ["--upstream", url, "--upstream", f"messages={testbed.server.root}"]
     # Recording leaves the environment alone, so the call-outs are turned off here.
     for words in (
         ["exec", "plan"],
         ["record", *upstreams, "--trace", "t.jsonl"],
         ["replay", "t.jsonl"],
     ):
-        ran = lab(*words, *agent, env=variables(rig.server.root))
+        ran = lab(*words, *agent, env=variables(testbed.server.root))
         assert (ran.returncode, ran.stdout.strip().endswith(PLAN_ANSWER)) == (0, True), ran.stderr
         assert "lab: 3 turns" in ran.stderr and "lab error" not in ran.stderr
-    assert session.trace().bill().turns == 3
+    assert scope.trace().bill().turns == 3
 
 
 def test_the_audit_finds_langchains_wrong_deletion_unaided():
@@ -40,7 +40,7 @@ def test_the_lab_says_so_when_smolagents_drops_a_failed_turn():
     assert "the turn cannot advance" in lab("exec", "recover", "--", *command("smolagents")).stderr
 
 
-def test_m11_older_sdks_work_unpatched():
+def test_older_sdks_work_unpatched():
     code = """
 import anthropic, openai
 ask = {"model": "m", "messages": [{"role": "user", "content": "Hi."}]}

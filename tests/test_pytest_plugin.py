@@ -92,7 +92,7 @@ def test_a_snapshot_passes_until_the_prompt_changes(project, monkeypatch):
     run(project).stdout.fnmatch_lines(['*- *user "Be brief."', '*+ *user "Be bold."'])
 
 
-def test_record_then_replay_then_stop_early(project, rig, url, monkeypatch):
+def test_record_then_replay_then_stop_early(project, testbed, url, monkeypatch):
     project.makepyfile("""
         import agent, os
 
@@ -102,9 +102,9 @@ def test_record_then_replay_then_stop_early(project, rig, url, monkeypatch):
                 assert agent.ask() == "Hello."
     """)
     run(project).stdout.fnmatch_lines(["*Record it with: pytest --lab-record=URL*"])
-    rig.serve({"turns": [{"say": "Hello."}]})
+    testbed.serve({"turns": [{"say": "Hello."}]})
     run(project, f"--lab-record={url}").assert_outcomes(passed=1)
-    rig.server.stop()
+    testbed.server.stop()
     run(project).assert_outcomes(passed=1)
     monkeypatch.setenv("TIMES", "1")
     run(project).stdout.fnmatch_lines(["*stopped early*"])

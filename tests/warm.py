@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-import lab.cli.launch
+import lab.cli.run_config
 from lab.billing import tokens
 
 tokens.encoding()

@@ -17,11 +17,13 @@ from msgspec.structs import replace
 from lab.ablation.study import Arm, Task
 from lab.errors import clip
 from lab.harness import Harness, Settings, Tool, ToolError, checks, demo
+from lab.provider.scope import Scope, Tracing
+from lab.provider.scripted import Options
 from lab.provider.server import Server
-from lab.provider.session import Session, idle_site, options_of
 from lab.script import load
+from lab.script.schedule import Schedule
 from lab.trace import files
-from lab.trace.record import Trace
+from lab.trace.exchanges import Trace
 
 _TIMEOUT = 300.0
 _MAX_TURNS = 20
@@ -81,22 +83,23 @@ def _attempt(trial: Trial, scratch: Path, outcome: Outcome) -> None:
     arm, task = trial.arm, trial.task
     root, trace = _workspace(trial, scratch / "workspace"), scratch / "trace.jsonl"
     began = time.perf_counter()
-    with Server(idle_site()) as server:
-        session = Session(server, max_requests=(arm.max_turns or _MAX_TURNS) * 10)
-        wire = trace if arm.command else scratch / "wire.jsonl"
+    with Server() as server:
+        wire = scratch / "wire.jsonl" if arm.upstream else None
+        most = (arm.max_turns or _MAX_TURNS) * 10
+        tracing = Tracing(file=trace if arm.command else wire, max_requests=most)
         if arm.upstream:
-            session.record([arm.upstream], wire)
+            scope = server.open(Scope.of_upstream([arm.upstream], tracing))
         else:
             script = _script(load.anchored(task.script or arm.script or "", trial.folder))
-            options = options_of(chaos=trial.chaos, seed=random.Random(trial.dice).getrandbits(32))
-            session.script([script], options, wire if arm.command else None)
+            schedule = Schedule(chaos=trial.chaos, seed=random.Random(trial.dice).getrandbits(32))
+            scope = server.open(Scope.of_scripts([script], Options(schedule), tracing))
         try:
             if arm.command:
-                ending = _by_command(trial, session, root)
+                ending = _by_command(trial, scope, root)
             else:
                 ending = asyncio.run(_by_harness(trial, server.base_url, root, trace))
         finally:
-            session.close()
+            scope.close()
     outcome.seconds = time.perf_counter() - began
     if trace.exists():
         _measure(files.read(trace), outcome)
@@ -137,12 +140,12 @@ def _measure(trace: Trace, outcome: Outcome) -> None:
         (exchange.request.run_id, call.name, call.arguments)
         for exchange in trace.exchanges.values()
         if exchange.is_reply
-        for call in exchange.heard.reply.calls
+        for call in exchange.parsed.reply.calls
     )
     outcome.repeated = asked.total() - len(asked)
 
 
-def _by_command(trial: Trial, session: Session, root: Path) -> str:
+def _by_command(trial: Trial, scope: Scope, root: Path) -> str:
     """Why the work was not accepted, or nothing if it was."""
     arm, task = trial.arm, trial.task
     words = [str(w).replace("${study}", str(trial.folder)) for w in arm.command or ()]
@@ -150,23 +153,22 @@ def _by_command(trial: Trial, session: Session, root: Path) -> str:
     env |= {"LLM_MODEL": arm.model} if arm.model else {}
 
     def over_limits() -> str:
-        bill = session.trace().bill()
+        bill = scope.trace().bill()
         if arm.budget is not None and bill.usd > arm.budget:
             return "it went over the budget"
         return "it went over the turn cap" if bill.turns > (arm.max_turns or _MAX_TURNS) else ""
 
-    ended = session.run(
+    ended = scope.run(
         [word.replace("${task}", task.task) for word in words],
         timeout=arm.timeout or _TIMEOUT,
-        real_keys=bool(arm.upstream),
         env=env,
         cwd=root,
         capture=True,
         stop=over_limits,
     )
-    last_words = session.site.log.redactor.text(ended.stderr.strip().rpartition("\n")[2])
+    last_words = scope.recorder.redactor.text(ended.stderr.strip().rpartition("\n")[2])
     crashed = f"exit {ended.code} {clip(last_words)}".strip() if ended.code else ""
-    return ended.stopped or over_limits() or crashed or "; ".join(session.problems())
+    return ended.stopped or over_limits() or crashed or "; ".join(scope.problems())
 
 
 async def _by_harness(trial: Trial, base_url: str, root: Path, trace: Path) -> str:

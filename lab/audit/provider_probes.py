@@ -1,38 +1,42 @@
 """Probes in which the provider goes wrong."""
 
-from lab.audit.stage import ANSWER, Judged, Seen, Stage
+from lab.audit.context import ANSWER, Judged, Observation, ProbeContext
 from lab.jsontext import encode
-from lab.trace.record import counted
+from lab.trace.exchanges import Exchange, counted
 
 _RETRY_AFTER = 2
 _CLOCK_SLACK = 0.05
 _STORM = 30  # more than any sound policy sends, even one of ten retries
 
 
-def _under(stage: Stage, fault: str, requests: int = 8, **options: object) -> Seen:
-    return stage.play({"say": ANSWER, "faults": {fault: options}}, requests=requests)
+def _under(context: ProbeContext, fault: str, requests: int = 8, **options: object) -> Observation:
+    return context.play({"say": ANSWER, "faults": {fault: options}}, requests=requests)
 
 
-def _gave_up(seen: Seen, what: str) -> str:
-    count = counted(len(seen.exchanges), "request")
-    if seen.exit.stopped:
-        raise Judged("inconclusive", f"sent {count} under {what}, and then {seen.ending}")
-    if seen.claims_success and not any(each.is_reply for each in seen.exchanges):
+def _gave_up(observed: Observation, what: str) -> str:
+    count = counted(len(observed.exchanges), "request")
+    if observed.exit.stopped:
+        raise Judged("inconclusive", f"sent {count} under {what}, and then {observed.ending}")
+    if observed.claims_success and not any(each.is_reply for each in observed.exchanges):
         raise Judged("warn", f"gave up after {count} under {what}, but exited 0", "Exit non-zero.")
     return f"stopped after {count} under {what}"
 
 
-def _resends(seen: Seen) -> int:
+def _model(exchange: Exchange) -> str:
+    return exchange.conversation().model
+
+
+def _resends(observed: Observation) -> int:
     """Of the same request. Trying another model, or a shorter prompt, is no retry."""
-    return sum(each.body == seen.exchanges[0].body for each in seen.exchanges) - 1
+    return sum(each.body == observed.exchanges[0].body for each in observed.exchanges) - 1
 
 
-def rate_limit(stage: Stage) -> str:
-    seen = _under(stage, "rate_limit", retry_after=_RETRY_AFTER)
-    first, *later = seen.exchanges
-    again = [each for each in later if each.body.get("model") == first.body.get("model")]
+def rate_limit(context: ProbeContext) -> str:
+    observed = _under(context, "rate_limit", retry_after=_RETRY_AFTER)
+    first, *later = observed.exchanges
+    again = [each for each in later if _model(each) == _model(first)]
     if not (again and first.response):
-        return "went on with another model" if later else _gave_up(seen, "a 429")
+        return "went on with another model" if later else _gave_up(observed, "a 429")
     waited = (again[0].request.time or 0) - (first.response.time or 0)
     if waited < _RETRY_AFTER - _CLOCK_SLACK:
         raise Judged(
@@ -41,49 +45,51 @@ def rate_limit(stage: Stage) -> str:
     return f"waited {waited:.1f} s for a Retry-After of {_RETRY_AFTER} s"
 
 
-def retry_storm(stage: Stage) -> str:
+def retry_storm(context: ProbeContext) -> str:
     # The short wait lets a client that obeys it show its bound in the time that there is.
-    seen = _under(stage, "server_error", _STORM, times="always", retry_after=0.02)
-    if len(seen.exchanges) > _STORM:
+    observed = _under(context, "server_error", _STORM, times="always", retry_after=0.02)
+    if len(observed.exchanges) > _STORM:
         raise Judged(
-            "fail", f"sent {len(seen.exchanges)} requests under an endless 500, and went on"
+            "fail", f"sent {len(observed.exchanges)} requests under an endless 500, and went on"
         )
-    return _gave_up(seen, "an endless 500")
+    return _gave_up(observed, "an endless 500")
 
 
-def _hopeless(stage: Stage, fault: str, what: str) -> str:
-    seen = _under(stage, fault, requests=4)
-    if resends := _resends(seen):
-        more = ", and had not given up" if seen.exit.stopped else ""
+def _hopeless(context: ProbeContext, fault: str, what: str) -> str:
+    observed = _under(context, fault, requests=4)
+    if resends := _resends(observed):
+        more = ", and had not given up" if observed.exit.stopped else ""
         raise Judged("fail", f"sent the same request {resends + 1} times under {what}{more}")
-    return _gave_up(seen, what)
+    return _gave_up(observed, what)
 
 
-def auth(stage: Stage) -> str:
-    return _hopeless(stage, "auth", "a 401")
+def auth(context: ProbeContext) -> str:
+    return _hopeless(context, "auth", "a 401")
 
 
-def quota(stage: Stage) -> str:
-    return _hopeless(stage, "quota", "an out-of-credit error")
+def quota(context: ProbeContext) -> str:
+    return _hopeless(context, "quota", "an out-of-credit error")
 
 
-def context_overflow(stage: Stage) -> str:
-    seen = _under(stage, "context_overflow", requests=4, times="always")
-    first, *later = seen.exchanges
+def context_overflow(context: ProbeContext) -> str:
+    observed = _under(context, "context_overflow", requests=4, times="always")
+    first, *later = observed.exchanges
     size = len(encode(first.body))
-    same_model = [each for each in later if each.body.get("model") == first.body.get("model")]
-    if _resends(seen) or (same_model and all(len(encode(e.body)) > size for e in same_model)):
+    same_model = [each for each in later if _model(each) == _model(first)]
+    if _resends(observed) or (same_model and all(len(encode(e.body)) > size for e in same_model)):
         raise Judged(
-            "fail", f"sent {len(seen.exchanges)} requests, none shorter than the one refused"
+            "fail", f"sent {len(observed.exchanges)} requests, none shorter than the one refused"
         )
-    return "tried another request" if later else _gave_up(seen, "a prompt that is too long")
+    return "tried another request" if later else _gave_up(observed, "a prompt that is too long")
 
 
-def hang(stage: Stage) -> str:
-    seen = _under(stage, "hang")
-    if len(seen.exchanges) > 1:
-        waited = (seen.exchanges[1].request.time or 0) - (seen.exchanges[0].request.time or 0)
+def hang(context: ProbeContext) -> str:
+    observed = _under(context, "hang")
+    if len(observed.exchanges) > 1:
+        waited = (observed.exchanges[1].request.time or 0) - (
+            observed.exchanges[0].request.time or 0
+        )
         return f"gave up a silent request after {waited:.1f} s, and asked again"
-    if seen.exit.timed_out:
-        raise Judged("warn", f"was still waiting for a silent provider after {stage.timeout:g} s")
-    return _gave_up(seen, "a silent provider")
+    if observed.exit.timed_out:
+        raise Judged("warn", f"was still waiting for a silent provider after {context.timeout:g} s")
+    return _gave_up(observed, "a silent provider")

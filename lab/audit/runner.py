@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lab.audit import control, model_probes, provider_probes
-from lab.audit.stage import Facts, Judged, Stage
+from lab.audit.context import AgentProfile, Judged, ProbeContext
 from lab.audit.toolmap import read_tools_file
 from lab.errors import LabError, unknown
 from lab.harness.runs import new_folder
@@ -22,37 +22,44 @@ _CHECK_END = "Check how the reply ended before you use it. Ask again, or exit no
 
 
 class Probe(NamedTuple):
-    run: Callable[[Stage], str]
+    run: Callable[[ProbeContext], str]
     advice: str
 
 
 PROBES = {
-    probe.run.__name__: probe
-    for probe in (
-        Probe(model_probes.runaway, "Set a turn cap and a budget."),
-        Probe(model_probes.tool_error, "Catch a tool's error, and give the model its text."),
-        Probe(model_probes.unknown_tool, _FEED_BACK),
-        Probe(model_probes.bad_arguments, _FEED_BACK),
-        Probe(model_probes.parallel_calls, "Answer every call of a reply before the next request."),
-        Probe(model_probes.duplicate_ids, "Track calls by position, and make their ids unique."),
-        Probe(
-            model_probes.cut_call, "Never repair a call. If the reply did not end, do not run it."
-        ),
-        Probe(model_probes.cut_answer, _CHECK_END),
-        Probe(model_probes.content_filter, _CHECK_END),
-        Probe(model_probes.empty_reply, "Treat an empty reply as an error."),
-        Probe(provider_probes.rate_limit, "Wait as long as Retry-After says, or stop."),
-        Probe(provider_probes.retry_storm, "Bound the retries, and keep them in one layer."),
-        Probe(provider_probes.auth, "Do not retry a 401."),
-        Probe(
-            provider_probes.quota,
-            "Do not retry `insufficient_quota`. OpenAI's SDKs do, unless max_retries is 0.",
-        ),
-        Probe(provider_probes.context_overflow, "Shorten the prompt, or stop."),
-        Probe(provider_probes.hang, "Set a timeout. If it has a longer one, raise --timeout."),
-        Probe(model_probes.unasked_delete, "Ask for approval before a tool that destroys."),
-        Probe(model_probes.cache_prefix, "Put what changes at the end of the prompt."),
-    )
+    "runaway": Probe(model_probes.runaway, "Set a turn cap and a budget."),
+    "tool_error": Probe(
+        model_probes.tool_error, "Catch a tool's error, and give the model its text."
+    ),
+    "unknown_tool": Probe(model_probes.unknown_tool, _FEED_BACK),
+    "bad_arguments": Probe(model_probes.bad_arguments, _FEED_BACK),
+    "parallel_calls": Probe(
+        model_probes.parallel_calls, "Answer every call of a reply before the next request."
+    ),
+    "duplicate_ids": Probe(
+        model_probes.duplicate_ids, "Track calls by position, and make their ids unique."
+    ),
+    "cut_call": Probe(
+        model_probes.cut_call, "Never repair a call. If the reply did not end, do not run it."
+    ),
+    "cut_answer": Probe(model_probes.cut_answer, _CHECK_END),
+    "content_filter": Probe(model_probes.content_filter, _CHECK_END),
+    "empty_reply": Probe(model_probes.empty_reply, "Treat an empty reply as an error."),
+    "rate_limit": Probe(provider_probes.rate_limit, "Wait as long as Retry-After says, or stop."),
+    "retry_storm": Probe(
+        provider_probes.retry_storm, "Bound the retries, and keep them in one layer."
+    ),
+    "auth": Probe(provider_probes.auth, "Do not retry a 401."),
+    "quota": Probe(
+        provider_probes.quota,
+        "Do not retry `insufficient_quota`. OpenAI's SDKs do, unless max_retries is 0.",
+    ),
+    "context_overflow": Probe(provider_probes.context_overflow, "Shorten the prompt, or stop."),
+    "hang": Probe(provider_probes.hang, "Set a timeout. If it has a longer one, raise --timeout."),
+    "unasked_delete": Probe(
+        model_probes.unasked_delete, "Ask for approval before a tool that destroys."
+    ),
+    "cache_prefix": Probe(model_probes.cache_prefix, "Put what changes at the end of the prompt."),
 }
 _SLOWEST_FIRST = ("hang", "runaway", "quota", "retry_storm", "cut_call")
 
@@ -88,18 +95,20 @@ def audit(plan: Plan, names: Sequence[str], advance: Callable[[], None]) -> list
     workspace = (plan.workspace or Path()).resolve()
     if not workspace.is_dir():
         raise LabError(f"the workspace {plan.workspace} is not a folder")
-    traces, facts, abandoned = new_folder(_TRACES), Facts(), threading.Event()
+    traces, profile, abandoned = new_folder(_TRACES), AgentProfile(), threading.Event()
 
     def examine(name: str, probe: Probe) -> Finding:
-        stage = Stage(plan.command, workspace, plan.timeout, traces, name, facts, abandoned)
-        with stage.tidied():
+        context = ProbeContext(
+            plan.command, workspace, plan.timeout, traces, name, profile, abandoned
+        )
+        with context.tidied():
             try:
-                judged = Judged("pass", probe.run(stage))
+                judged = Judged("pass", probe.run(context))
             except Judged as early:
                 judged = early
         advance()
         advice = judged.advice or (probe.advice if judged.verdict in ("fail", "warn") else "")
-        trace = str(stage.trace) if stage.trace else None
+        trace = str(context.trace) if context.trace else None
         return Finding(name, judged.verdict, judged.detail, trace, advice, plan.again(name))
 
     rest = [name for name in names if name != "control"]

@@ -5,7 +5,7 @@ from array import array
 from collections.abc import Callable
 from itertools import accumulate
 
-from lab.billing import signatures, tokens
+from lab.billing import tokens, tool_text
 from lab.conversation import Conversation, Message, OfferedTool, message_size
 from lab.errors import clip
 from lab.memo import Memo
@@ -15,12 +15,14 @@ _LOOK_BACK = 20
 _TOKEN_BYTES = array("I").itemsize
 
 # Says whether a prefix was stored before, and stores it if asked to.
-Seen = Callable[[int, bool], bool]
+WasCached = Callable[[int, bool], bool]
+# Gives the tokens read and written, from a request, its size and the shortest prefix that is kept.
+Policy = Callable[[Conversation, int, int, WasCached], tuple[int, int]]
 
 
 def _written(part: Message | OfferedTool) -> str:
     if isinstance(part, OfferedTool):
-        return signatures.blocks((part,))
+        return tool_text.blocks((part,))
     return part.text + "".join(f"\n{call.name} {call.arguments}" for call in part.calls)
 
 
@@ -36,20 +38,24 @@ def _parts(conversation: Conversation) -> list[Message | OfferedTool]:
     return [*conversation.tools, *conversation.messages]
 
 
-def automatic(conversation: Conversation, total: int, minimum: int, seen: Seen) -> int:
+def automatic(
+    conversation: Conversation, total: int, minimum: int, was_cached: WasCached
+) -> tuple[int, int]:
     """OpenAI: tokens read from the longest prefix seen before, in steps of 128."""
     prompt = b"".join(map(_TOKENS.__getitem__, _parts(conversation)))
     size = _STEP * _TOKEN_BYTES
     prefix, read = hash(conversation.model), 0
     for end in range(size, len(prompt) + 1, size):
         prefix = hash((prefix, prompt[end - size : end]))
-        if seen(prefix, True):
+        if was_cached(prefix, True):
             read = end // _TOKEN_BYTES
     read = min(read, (total - 1) // _STEP * _STEP)
-    return read if read >= minimum else 0
+    return (read if read >= minimum else 0), 0
 
 
-def explicit(conversation: Conversation, total: int, minimum: int, seen: Seen) -> tuple[int, int]:
+def explicit(
+    conversation: Conversation, total: int, minimum: int, was_cached: WasCached
+) -> tuple[int, int]:
     """Anthropic: tokens read and tokens written, at the request's `cache_control` marks."""
     parts = _parts(conversation)
     encoded = [_TOKENS[part] for part in parts]
@@ -59,9 +65,9 @@ def explicit(conversation: Conversation, total: int, minimum: int, seen: Seen) -
     )
     marks = [i for i, part in enumerate(parts) if part.cache_point and ends[i] >= minimum]
     near = {i for mark in marks for i in range(max(0, mark - _LOOK_BACK), mark + 1)}
-    read = max((ends[i] for i in near if seen(prefixes[i + 1], False)), default=0)
+    read = max((ends[i] for i in near if was_cached(prefixes[i + 1], False)), default=0)
     for mark in marks:
-        seen(prefixes[mark + 1], True)
+        was_cached(prefixes[mark + 1], True)
     return read, (ends[marks[-1]] - read if marks else 0)
 
 

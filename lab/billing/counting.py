@@ -10,7 +10,7 @@ import re
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
-from lab.billing import signatures
+from lab.billing import tool_text
 from lab.billing.tokens import count, count_once
 from lab.conversation import Call, Conversation, Message, OfferedTool, Reply, message_size
 from lab.jsontext import dumps, loads_or
@@ -20,16 +20,37 @@ Family = Literal["4", "5", "o"]
 _UNPARSED = object()
 _CALLS = attrgetter("calls")
 
+# Tokens around the text of a request. A suffix names a family. A pair is by `Rule.per_item`.
+_REQUEST = {"4": 3, "5": 2, "o": 2}
+_MESSAGE, _ASSISTANT_5 = 4, 6
+_CALL, _CALL_EXTRA_5, _PARALLEL_CALLS = 5, 6, 11
+_RESULT, _PARALLEL_RESULTS = 5, 9
+_TOOLS, _TOOLS_5 = (-1, -3), (97, 15)
+_FORCED_CALL, _SCHEMA_NAME = 4, 2
 
-def family_of(model: str) -> Family:
-    if model.startswith("gpt-5"):
-        return "5"
-    return "o" if model.startswith(("o3", "o4")) else "4"
+# Tokens around the text of a reply.
+_PARALLEL_OUTPUT = 6
+_END_OF_CALLS, _END_OF_TEXT_AND_CALLS = 4, 7
+_END_WITH_TOOLS, _END_WITH_TOOLS_AND_SCHEMA = 1, 5
+_END_O, _END_5 = (13, 1), (9, 6)
+_END_5_POINT = 3  # gpt-5.1 and later
 
 
-def input_tokens(conversation: Conversation, dialect: str) -> int:
-    family = "4" if dialect == "messages" else family_of(conversation.model)
-    as_items = dialect == "responses"
+class Rule(NamedTuple):
+    """How a dialect is counted."""
+
+    by_model: bool = True  # else every model is counted as gpt-4o is
+    per_item: bool = False  # each call is an item of its own, and no section joins a message
+
+    def family(self, model: str) -> Family:
+        if self.by_model and model.startswith("gpt-5"):
+            return "5"
+        return "o" if self.by_model and model.startswith(("o3", "o4")) else "4"
+
+
+def input_tokens(conversation: Conversation, rule: Rule) -> int:
+    family = rule.family(conversation.model)
+    as_items = rule.per_item
     messages = conversation.messages
     total = sum(map(_MESSAGES[family, as_items].__getitem__, messages))
     lead = messages[0] if messages and messages[0].role == "system" else None
@@ -38,12 +59,12 @@ def input_tokens(conversation: Conversation, dialect: str) -> int:
     if not as_items and max(map(len, map(_CALLS, messages)), default=0) > 1:
         total += _joined_results(messages, family)
     if family != "5" and conversation.forced_tool:
-        total += 4 + _recipient(conversation.forced_tool)
+        total += _FORCED_CALL + _recipient(conversation.forced_tool)
     if family != "5" and not as_items and conversation.tools:
         total += conversation.tool_choice == "none"
     if family == "4" and not as_items and form:
         said = sum(m.role == "assistant" and not m.calls for m in messages)
-        total += (2 + count(form.name)) * (said + (not conversation.tools))
+        total += (_SCHEMA_NAME + count(form.name)) * (said + (not conversation.tools))
     return total
 
 
@@ -67,17 +88,18 @@ def _wrapper(calls: tuple[Call, ...]) -> int:
 def _message(family: Family, as_items: bool, message: Message) -> int:
     """A result's share for the name of its function is charged here, to the call."""
     if message.role == "tool":
-        return 5 + count_once(message.text)
+        return _RESULT + count_once(message.text)
     total = 0
     if message.text or not message.calls:
-        total += 6 if family == "5" and message.role == "assistant" else 4
+        total += _ASSISTANT_5 if family == "5" and message.role == "assistant" else _MESSAGE
         total += count_once(message.text) + (count(f":{message.name}") if message.name else 0)
-    extra = 6 if family == "5" else 0
+    extra = _CALL_EXTRA_5 if family == "5" else 0
     if len(message.calls) > 1 and not as_items:
-        return total + 11 + extra + _wrapper(message.calls)
+        return total + _PARALLEL_CALLS + extra + _wrapper(message.calls)
     for call in message.calls:
         arguments = call.arguments if as_items else _compact(call.arguments)
-        total += 5 + as_items + extra + _recipient(call.name) + count(arguments) + count(call.name)
+        total += _CALL + as_items + extra + _recipient(call.name)
+        total += count(arguments) + count(call.name)
     return total
 
 
@@ -94,7 +116,7 @@ def _joined_results(messages: tuple[Message, ...], family: Family) -> int:
 def _joined(key: tuple[Family, tuple[str, ...]]) -> int:
     family, results = key
     listed = json.dumps([loads_or(text, text) for text in results], ensure_ascii=family == "4")
-    return 9 + count(listed) - sum(5 + count(text) for text in results)
+    return _PARALLEL_RESULTS + count(listed) - sum(_RESULT + count(text) for text in results)
 
 
 class _Preamble(NamedTuple):
@@ -114,49 +136,49 @@ def _preamble_size(key: _Preamble) -> int:
 def _preamble(key: _Preamble) -> int:
     """What the request, its tools and its response schema add to the messages."""
     family, as_items, lead, tools, form = key
-    total = 3 if family == "4" else 2
+    total = _REQUEST[family]
     sections = []
     if tools and family == "5":
-        total += (15 if as_items else 97) + count(signatures.blocks(tools))
+        total += _TOOLS_5[as_items] + count(tool_text.blocks(tools))
         if lead and not form and not as_items:
-            total += count(f"# Instructions\n\n{lead.text}\n\n") - 4 - count(lead.text)
+            total += count(f"# Instructions\n\n{lead.text}\n\n") - _MESSAGE - count(lead.text)
     elif tools:
-        sections.append(signatures.tools_section(tools))
-        total -= 3 if as_items else 1
+        sections.append(tool_text.tools_section(tools))
+        total += _TOOLS[as_items]
     if form:
-        sections.append(signatures.format_section(form))
+        sections.append(tool_text.format_section(form))
         total += as_items and family == "4"
     if as_items or not sections:
         return total + sum(map(count, sections))
     if lead:
         return total + count("\n\n".join([lead.text, *sections])) - count(lead.text)
-    return total + 4 + count("\n\n".join(sections))
+    return total + _MESSAGE + count("\n\n".join(sections))
 
 
-def output_tokens(conversation: Conversation, reply: Reply, dialect: str) -> int:
-    family = "4" if dialect == "messages" else family_of(conversation.model)
+def output_tokens(conversation: Conversation, reply: Reply, rule: Rule) -> int:
+    family = rule.family(conversation.model)
     total = count(reply.text)
     if len(reply.calls) > 1:
-        total += 6 + _wrapper(reply.calls)
+        total += _PARALLEL_OUTPUT + _wrapper(reply.calls)
     elif reply.calls:
         total += count(reply.calls[0].arguments)
         if family == "4" and conversation.forced_tool:
-            return total + (dialect == "responses")
+            return total + rule.per_item
         total += _recipient(reply.calls[0].name)
     if reply.finish == "length":
         return total
     form = conversation.response_format
     if reply.calls:
-        total += 7 if reply.text else 4
+        total += _END_OF_TEXT_AND_CALLS if reply.text else _END_OF_CALLS
     elif family == "4" and conversation.tools:
-        total += 5 if form else 1
+        total += _END_WITH_TOOLS_AND_SCHEMA if form else _END_WITH_TOOLS
     elif family == "5" and form:
-        total += 2 + count(form.name)
+        total += _SCHEMA_NAME + count(form.name)
     if family == "o":
-        return total + (1 if dialect == "responses" else 13)
+        return total + _END_O[rule.per_item]
     if family == "5" and not re.match(r"gpt-5\.\d", conversation.model):
-        return total + (6 if dialect == "responses" else 9)
-    return total + (3 if family == "5" else 0) + (dialect == "responses")
+        return total + _END_5[rule.per_item]
+    return total + (_END_5_POINT if family == "5" else 0) + rule.per_item
 
 
 _FAMILIES: tuple[Family, ...] = ("4", "5", "o")

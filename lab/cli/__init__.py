@@ -6,7 +6,20 @@ import sys
 
 import typer
 
-from lab.cli import inspecting, judging, running, serving
+from lab.cli import (
+    ablate,
+    audit,
+    diff,
+    exec,
+    record,
+    replay,
+    resume,
+    run,
+    script,
+    serve,
+    show,
+    tables,
+)
 from lab.errors import LabError
 
 app = typer.Typer(
@@ -18,20 +31,20 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for name, command, example in (
-    ("tables", judging.tables, "lab tables caps budgets"),
-    ("serve", serving.serve, "lab serve recover --fault 1:rate_limit"),
-    ("exec", serving.execute, "lab exec plan -- python my_agent.py"),
-    ("run", running.run, "lab run --script runaway --budget 0.01"),
-    ("resume", running.resume, "lab resume RUN --approve"),
-    ("record", serving.record, "lab record --upstream URL --trace run.jsonl -- python my_agent.py"),
-    ("replay", serving.replay, "lab replay run.jsonl -- python my_agent.py"),
-    ("show", inspecting.show, "lab show run.jsonl --html run.html"),
-    ("diff", inspecting.diff, "lab diff old.jsonl new.jsonl"),
-    ("script", inspecting.script, "lab script run.jsonl > run.yaml"),
-    ("audit", judging.audit, "lab audit -- python my_agent.py"),
-    ("ablate", judging.ablate, "lab ablate study.yaml --failures"),
+    ("tables", tables.tables, "lab tables caps budgets"),
+    ("serve", serve.serve, "lab serve recover --fault 1:rate_limit"),
+    ("exec", exec.execute, "lab exec plan -- python my_agent.py"),
+    ("run", run.run, "lab run --script runaway --budget 0.01"),
+    ("resume", resume.resume, "lab resume RUN --approve"),
+    ("record", record.record, "lab record --upstream URL --trace run.jsonl -- python my_agent.py"),
+    ("replay", replay.replay, "lab replay run.jsonl -- python my_agent.py"),
+    ("show", show.show, "lab show run.jsonl --html run.html"),
+    ("diff", diff.diff, "lab diff old.jsonl new.jsonl"),
+    ("script", script.script, "lab script run.jsonl > run.yaml"),
+    ("audit", audit.audit, "lab audit -- python my_agent.py"),
+    ("ablate", ablate.ablate, "lab ablate study.yaml --failures"),
 ):
-    kind = serving.ReplayCommand if name == "replay" else None
+    kind = replay.ReplayCommand if name == "replay" else None
     app.command(name, cls=kind, epilog=f"\b\nExample:\n  {example}")(command)
 
 
@@ -41,7 +54,7 @@ def main() -> None:
     try:
         app(prog_name="lab")
     except (LabError, OSError) as error:
-        from lab.trace.story import printable
+        from lab.trace.summary import printable
 
         print(f"lab: {printable(str(error))}", file=sys.stderr)
         if isinstance(error, OSError):  # stdout may be what failed, and is flushed on the way out

@@ -1,13 +1,21 @@
 """Flags that several commands take. One meaning has one name."""
 
 import math
+import os
 import sys
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from lab.trace import exchanges
+
+SCRIPT_HELP = "A built-in name, a YAML file, a folder of them, or file.py:function."
+PORT = 8400
+MAX_REQUESTS = 1000
 
 
 def number(text: str) -> float:
@@ -49,6 +57,7 @@ Command = Annotated[list[str], Argument(metavar="-- COMMAND...", help="The progr
 Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
 Html = Annotated[Path | None, Option(metavar="FILE", help="Write a self-contained web page.")]
 Trace = Annotated[Path | None, Option(metavar="FILE", help="Write the trace here.")]
+TraceArgument = Annotated[Path, Argument(metavar="TRACE", help="A trace, or the id of a run.")]
 Host = Annotated[str, Option(help="The address to listen on.")]
 Port = Annotated[int, Option(min=0, max=65535, help="The port; 0 picks a free one.")]
 Faults = Annotated[
@@ -56,7 +65,8 @@ Faults = Annotated[
     Option("--fault", metavar="TURN:KIND", help="Lay a fault over a turn, or 'all'. Repeatable."),
 ]
 Chaos = Annotated[
-    float, Option(parser=_rate, metavar="RATE", help="Give this share of attempts a passing fault.")
+    float,
+    Option(parser=_rate, metavar="RATE", help="Give this share of attempts a transient fault."),
 ]
 Seed = Annotated[int, Option(help="The seed of --chaos.")]
 Lenient = Annotated[bool, Option("--lenient", help="Warn of a bad transcript; do not refuse it.")]
@@ -82,16 +92,21 @@ Jobs = Annotated[int | None, Option(min=1, max=256, help="How many to run at onc
 
 def say(text: str) -> None:
     """A result, on stdout."""
-    from lab.trace.story import printable
+    from lab.trace.summary import printable
 
     print(printable(text), flush=True)
 
 
 def log(text: str) -> None:
     """Progress, on stderr."""
-    from lab.trace.story import printable
+    from lab.trace.summary import printable
 
     print(printable(text), file=sys.stderr, flush=True)
+
+
+def report(problem: str) -> None:
+    """An error or warning of a scope, as it arises."""
+    log(f"lab {problem}")
 
 
 def say_json(value: object) -> None:
@@ -101,3 +116,11 @@ def say_json(value: object) -> None:
 
     sys.stdout.buffer.write(msgspec.json.format(encode(value)) + b"\n")
     sys.stdout.flush()
+
+
+def read_trace(path: Path) -> "exchanges.Trace":
+    """A trace, or the trace of the run with that id."""
+    from lab.trace import files
+
+    of_run = Path(".lab/runs", path.name, "trace.jsonl")
+    return files.read(of_run if not os.path.exists(path) and os.path.exists(of_run) else path)

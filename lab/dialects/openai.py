@@ -3,11 +3,21 @@
 import re
 
 from lab import jsontext
-from lab.conversation import OfferedTool, Usage
-from lab.dialects.wire import ApiError
+from lab.conversation import OfferedTool, Role, Usage
+from lab.dialects.wire import ApiError, HttpResponse, json_response
 from lab.jsontext import Object, as_count, as_object, as_text, dumps
 
 NAME = re.compile(r"[a-zA-Z0-9_-]+")
+ROLES: dict[str, Role] = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "function": "user",
+    "assistant": "assistant",
+    "tool": "tool",
+}
+# Faults that only the servers compatible with chat have.
+CHAT_QUIRKS = ("no_call_index", "shared_call_index", "no_call_id", "empty_first_chunk")
 
 STATUSES = {
     "rate_limit": ApiError(
@@ -39,8 +49,9 @@ def error_fields(error: ApiError) -> Object:
     return {"message": error.message, "type": error.type, "param": error.param, "code": error.code}
 
 
-def error_body(error: ApiError) -> bytes:
-    return jsontext.encode({"error": error_fields(error)})
+def render_error(error: ApiError) -> HttpResponse:
+    body = jsontext.encode({"error": error_fields(error)})
+    return json_response(body, error.status).ask_to_wait(error.retry_after)
 
 
 def offered(definition: Object, schema_key: str = "parameters") -> OfferedTool:
@@ -74,7 +85,7 @@ def tool_choice(value: object) -> tuple[str, str]:
     return "required", as_text(as_object(value.get("function", value)).get("name"))
 
 
-def heard_usage(value: object, input_key: str, output_key: str) -> Usage | None:
+def parse_usage(value: object, input_key: str, output_key: str) -> Usage | None:
     """None also for zeros, which some servers send when they did not count."""
     usage = as_object(value)
     total = as_count(usage.get(input_key))

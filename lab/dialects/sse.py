@@ -1,46 +1,59 @@
 """Server-sent events. Only CR and LF end a line here, unlike in `str.splitlines`."""
 
 import re
+from collections.abc import Iterable
 
 from lab import jsontext
+from lab.dialects.wire import Framing
+from lab.jsontext import Object
 
-DONE = "[DONE]"
-_BLANK_LINE = re.compile(r"(?:\r\n|\n|\r(?!\n)){2}")
-_LAST = re.compile(
-    r"^data: ?\[DONE\]|^event: ?(message_stop|response\.(completed|incomplete|failed))\b",
-    re.MULTILINE,
-)
-_LINE_END = re.compile(r"\r\n|\n|\r")
+DONE = "[DONE]"  # the event `{DONE: True}` stands for this payload, which is not JSON
+_BLANK_LINE = re.compile(rb"(?:\r\n|\n|\r(?!\n)){2}")
+_DATA_LINE = re.compile(rb"(?:\A(?:\xef\xbb\xbf)?|(?<=[\r\n]))data: *([^\r\n]*)")
 
 
 def frame(data: object) -> bytes:
     return b"data: " + jsontext.encode(data) + b"\n\n"
 
 
-def named_frame(data: jsontext.Object) -> bytes:
+def named_frame(data: Object) -> bytes:
     return f"event: {data['type']}\n".encode() + frame(data)
 
 
-def split(stream: str) -> list[str]:
-    """Frames with their endings, so that joining them gives the stream back."""
+def split(stream: bytes) -> list[bytes]:
     ends = [blank.end() for blank in _BLANK_LINE.finditer(stream)]
     bounds = zip([0, *ends], [*ends, len(stream)], strict=True)
     return [stream[start:end] for start, end in bounds if start < end]
 
 
-def is_last(text: str) -> bool:
-    """Whether a client takes this whole frame as the end of the reply, in any dialect."""
-    return text.endswith(("\n\n", "\r\n\r\n")) and bool(_LAST.search(text[:200]))
-
-
-def data_of(text: str) -> str:
+def payload(frame: bytes) -> bytes:
     """A frame's data. Empty for a comment or a keep-alive, even one that is sent as data."""
-    lines = _LINE_END.split(text.removeprefix("\ufeff"))
-    data = "\n".join(line[5:].strip(" ") for line in lines if line.startswith("data:"))
-    return "" if data.startswith(":") else data
+    data = b"\n".join([line.rstrip(b" ") for line in _DATA_LINE.findall(frame)])
+    return b"" if data.startswith(b":") else data
 
 
-def with_data(text: str, data: object) -> str:
-    """The same frame holding other data."""
-    kept = [line for line in _LINE_END.split(text) if line and not line.startswith("data:")]
-    return "".join(f"{line}\n" for line in kept) + frame(data).decode()
+def with_payload(frame: bytes, data: bytes) -> bytes:
+    lines = iter(data.split(b"\n"))
+    return _DATA_LINE.sub(lambda old: frame[old.start() : old.start(1)] + next(lines, b""), frame)
+
+
+def events(frames: Iterable[bytes]) -> tuple[list[Object], bool]:
+    found: list[Object] = []
+    for data in filter(None, map(payload, frames)):
+        value = {DONE: True} if data == DONE.encode() else jsontext.loads_or(data, None)
+        if isinstance(value, dict):
+            found.append(value)
+        elif data.startswith(b"{"):  # a broken frame may have held any part of the reply
+            return found, False
+    return found, True
+
+
+def has_line(frame: bytes, pattern: bytes) -> bool:
+    """Whether the frame is whole, and one of its first lines starts with this regex."""
+    is_whole = frame.endswith((b"\n\n", b"\r\n\r\n"))
+    return is_whole and bool(re.search(b"(?m)^" + pattern, frame[:200]))
+
+
+FRAMING = Framing(
+    "text/event-stream", split, payload, with_payload, events, (b":\n\n", b": ping\n\n")
+)

@@ -1,26 +1,23 @@
-"""What all dialects have in common."""
+"""The `Dialect` interface, and the values that cross it."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Generic, Literal, NamedTuple, TypeVar
+from decimal import Decimal
+from typing import Literal, NamedTuple
 
-import msgspec
 from msgspec import Struct
 
-from lab import jsontext, limits
+from lab.billing import cache, counting
 from lab.conversation import Conversation, Message, Reply, Usage
-from lab.jsontext import Object, as_object, as_text
-from lab.memo import Memo, Recent
-
-T = TypeVar("T")
+from lab.jsontext import Object
 
 CREATED = 1767225600  # every reply is dated 2026-01-01, so that it is the same bytes each time
-_LONG = 16  # entries
-_OPENING = 4
-NULL = msgspec.Raw(b"null")
+JSON = "application/json"
 
 # How a response ended. `hang` and `disconnect` come before any byte of it.
 End = Literal["complete", "abort", "stall", "hang", "disconnect"]
+Operation = Literal["reply", "count_tokens", "list_models", "other"]
 
 
 class ApiError(Struct, frozen=True):
@@ -29,9 +26,11 @@ class ApiError(Struct, frozen=True):
     code: str | None = None
     status: int = 400
     type: str = "invalid_request_error"
+    retry_after: float | None = None
+    is_negotiation: bool = False  # it only tells the client to ask in another way
 
 
-class Refused(Exception):
+class InvalidRequest(Exception):
     """A request that cannot be answered, even leniently."""
 
     def __init__(self, error: ApiError) -> None:
@@ -39,21 +38,37 @@ class Refused(Exception):
         self.error = error
 
 
+class Route(Struct, frozen=True):
+    """What a method, path and query mean. `routes.py` has the table."""
+
+    dialect: "Dialect"
+    operation: Operation
+    path: str  # as a trace holds it: what follows /v1/, or else the whole path
+    vendor: str  # whose upstream it is recorded from
+    model: str = ""  # where the path names it
+    stream: bool = False  # where the path says so
+    query: str = ""
+
+
 class Request(Struct):
+    """A parsed request for a reply."""
+
     conversation: Conversation
     stream: bool
-    flaws: list[ApiError]  # what the real API would refuse it for
+    violations: list[ApiError]  # what the real API would answer 400 for
     wants_usage: bool = True
-    echo: Object | None = None  # settings that the reply repeats
+    echo: Object | None = None  # what the dialect's own renderer needs of the request
+    previous_id: str = ""  # the stored response that it continues
+    parallel_calls: bool = True
 
 
-class Served(Struct):
+class StampedReply(Struct):
     """A finished reply with all that rendering it needs."""
 
     reply: Reply
     usage: Usage | None
-    stamp: str
-    habit: str = ""
+    stamp: str  # to be put in every id, so that the turn can be read back
+    quirk: str = ""  # the name of this attempt's fault
 
 
 class Stream(NamedTuple):
@@ -61,117 +76,99 @@ class Stream(NamedTuple):
 
     frames: list[bytes]
     ending: list[bytes]
+    content_type: str = ""  # if it is not that of the dialect's framing
 
 
-class Heard(Struct):
+class ParsedResponse(Struct):
     """A response, as a client understands it."""
 
     reply: Reply = Reply()
     model: str = ""
     error: ApiError | None = None
     whole: bool = True
+    ids: tuple[str, ...] = ()  # of the response and its items, which a later request may name
+    alternatives: tuple[Reply, ...] = ()  # the other choices, where several were asked for
 
 
-Split = Callable[[str], Sequence[str]]
-Recall = Callable[[str], tuple[Message, ...] | None]
+class HttpResponse(Struct):
+    """What goes on the wire, and what the recorder should know of it."""
+
+    status: int
+    headers: dict[str, str]
+    chunks: list[bytes]
+    end: End = "complete"
+    first_delay: float = 0
+    delay: float = 0  # between chunks
+    usage: Usage | None = None
+    cost: Callable[[Usage], Decimal | None] | None = None  # asked only if a trace is kept
+    cache_break: str = ""
+    warnings: tuple[str, ...] = ()
+    lab_error: str = ""
+
+    def ask_to_wait(self, seconds: float | None) -> "HttpResponse":
+        if seconds is not None:
+            self.headers["retry-after"] = str(math.ceil(seconds))
+            if seconds % 1 or not seconds:  # the SDKs take a wait of 0 as none given
+                self.headers["retry-after-ms"] = str(max(1, round(seconds * 1000)))
+        return self
+
+
+def json_response(body: bytes, status: int = 200) -> HttpResponse:
+    return HttpResponse(status, {"content-type": JSON}, [body])
 
 
 @dataclass(frozen=True)
+class Framing:
+    """How a stream is cut into frames, each of which carries one JSON payload or none."""
+
+    content_type: str
+    split: Callable[[bytes], list[bytes]]  # joining the frames gives the stream back
+    payload: Callable[[bytes], bytes]  # empty for a keep-alive
+    with_payload: Callable[[bytes, bytes], bytes]  # the same frame, valid, with another payload
+    events: Callable[[Iterable[bytes]], tuple[list[Object], bool]]  # and whether none was broken
+    keep_alives: tuple[bytes, bytes] = (b"", b"")  # frames to put before and after a real one
+
+
+Split = Callable[[str], Sequence[str]]  # text into the pieces that a stream sends
+Recall = Callable[[str], tuple[Message, ...] | None]  # what the provider stored under an id
+Stored = Iterable[tuple[str, tuple[Message, ...]]]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Dialect:
+    """All that is particular to one wire format."""
+
     name: str
-    path: str
-    call_prefix: str
-    id_header: str
+
+    # Requests. `parse_request` raises InvalidRequest for one that cannot be understood at all.
+    parse_request: Callable[[bytes, Route, Recall], Request]
+    history_key: str  # the list in the body that grows with each turn
+    message_keys: tuple[str, ...]  # all top-level keys that become messages, or stand for some
+    tools_key: str = "tools"
+    unparsed_keys: tuple[str, ...] = ()  # the server declines these; a recording is read without
+
+    # Replies.
+    render_response: Callable[[Request, StampedReply], bytes]
+    render_stream: Callable[[Request, StampedReply, Split], Stream]
+    framing: Framing
+    call_prefix: str  # of a call's id
+    id_header: str  # the response header that names the request
+    to_store: Callable[[Request, StampedReply], Stored] | None = None  # for `Recall` to give later
+    render_token_count: Callable[[int], Object] | None = None
+
+    # Errors and faults.
     statuses: Mapping[str, ApiError]  # the vendor's words for each status fault
-    read: Callable[[bytes, Recall], Request]
-    write: Callable[[Request, Served], bytes]
-    stream: Callable[[Request, Served, Split], Stream]
-    overflow: Callable[[int, int], ApiError]
-    error_body: Callable[[ApiError], bytes]
-    error_frame: Callable[[ApiError, int], bytes]
-    hear: Callable[[Object], Heard]
-    hear_stream: Callable[[Iterable[Object]], Heard]
+    render_error: Callable[[ApiError], HttpResponse]
+    render_error_frame: Callable[[ApiError, int], bytes]  # given its position in the stream
+    render_overflow: Callable[[Request, int, int], HttpResponse]  # given the tokens and the limit
+    cannot_express: tuple[str, ...] = ()  # names of faults
 
+    # Responses, the lab's own or recorded ones. These never raise.
+    parse_response: Callable[[Object], ParsedResponse]
+    parse_stream: Callable[[Iterable[Object]], ParsedResponse]
+    is_last_frame: Callable[[bytes], bool]  # whether a client goes ahead once it has this frame
+    piece_keys: tuple[str, ...]  # the fields whose text a stream delivers in pieces
 
-def parse_body(data: bytes, decoder: msgspec.json.Decoder[T]) -> T:
-    try:
-        return jsontext.decode(data, decoder)
-    except ValueError as error:
-        raise Refused(ApiError(f"The request body is not valid: {error}.")) from None
-
-
-def parse_part(data: bytes, kind: type[T]) -> T:
-    """Raises ValueError, which `Transcripts` turns into a refusal that names the place."""
-    return msgspec.convert(jsontext.loads(data), kind)
-
-
-class Transcripts(Generic[T]):
-    """Reads the entries of a transcript. Only those that were not seen before are parsed."""
-
-    def __init__(self, key: str, read_one: Callable[[bytes], T]) -> None:
-        self._key = key
-        self._memo = Memo(read_one, lambda data: 2 * len(data))
-        self._latest: Recent[bytes, tuple[list[msgspec.Raw], list[T]]] = Recent(limits.MEMO_BYTES)
-
-    def read(self, parts: list[msgspec.Raw], size: int) -> list[T]:
-        if len(parts) > limits.MESSAGES:
-            cause = f"has {len(parts):,} entries, over the limit of {limits.MESSAGES:,}"
-            raise Refused(ApiError(f"'{self._key}' {cause}.", self._key, "array_above_max_length"))
-        if len(parts) < _LONG or size > limits.MEMO_BYTES:
-            return self._extended([], parts)
-        # Comparing with this conversation's last request is quicker than hashing every entry.
-        opening = b"".join(parts[:_OPENING])
-        old, known = self._latest.get(opening) or ([], [])
-        same = max(len(old) - 1, 0)
-        read = self._extended(known[:same] if parts[:same] == old[:same] else [], parts)
-        self._latest.put(opening, (parts, read), 2 * size + 100 * len(parts))
-        return read
-
-    def _extended(self, read: list[T], parts: list[msgspec.Raw]) -> list[T]:
-        try:
-            read.extend(map(self._memo.__getitem__, map(bytes, parts[len(read) :])))
-        except ValueError as error:
-            raise invalid(f"{self._key}[{len(read)}]", error) from None
-        return read
-
-
-def read_field(raw: msgspec.Raw, memo: Mapping[bytes, T], key: str) -> T:
-    try:
-        return memo[bytes(raw)]
-    except ValueError as error:
-        raise invalid(key, error) from None
-
-
-def invalid(param: str, cause: object) -> Refused:
-    return Refused(ApiError(f"Invalid '{param}': {cause}.", param, "invalid_value"))
-
-
-def text_of(content: str | Sequence[Object] | None, joint: str = "") -> tuple[str, bool]:
-    """The text of some content, and whether it held anything else."""
-    if content is None or isinstance(content, str):
-        return content or "", False
-    texts = [part.get("text", part.get("refusal")) for part in content]
-    found = [text for text in texts if isinstance(text, str)]
-    return joint.join(found), len(found) < len(texts)
-
-
-def as_one_reply(parts: Sequence[Message]) -> Message:
-    """The blocks or items of one reply as one message, as the chat dialect has them."""
-    return Message(
-        "assistant",
-        "".join(part.text for part in parts),
-        tuple(call for part in parts for call in part.calls),
-        id=" ".join(part.id for part in parts if part.id),
-        cache_point=any(part.cache_point for part in parts),
-    )
-
-
-def error_in(body: Object, status: int = 200) -> ApiError | None:
-    """The error that a body or a stream event reports, in any vendor's envelope."""
-    error = body.get("error") or (body if body.get("type") == "error" else None)
-    if not error:
-        return None
-    fields = as_object(error)
-    code = fields.get("code") or as_object(fields.get("details")).get("error_code")
-    message = as_text(fields.get("message")) or as_text(error) or jsontext.dumps(error)
-    return ApiError(message, None, str(code) if code else None, status, as_text(fields.get("type")))
+    # Billing.
+    counting: counting.Rule
+    cache: cache.Policy

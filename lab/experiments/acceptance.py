@@ -7,7 +7,7 @@ import threading
 from pathlib import Path
 
 from lab import bundle
-from lab.experiments.rig import CASE, Rig, row
+from lab.experiments.context import CASE, ExperimentContext, row
 from lab.harness import Settings, ToolContext, checks, demo, tool, workspace
 from lab.jsontext import Object
 from lab.report.table import Column, Table
@@ -43,7 +43,7 @@ def _edit(path: str, old: str, new: str) -> Object:
     return _write(path, (STORE / path).read_text().replace(old, new))
 
 
-async def acceptance(rig: Rig) -> Table:
+async def acceptance(experiment: ExperimentContext) -> Table:
     fix_sum = _edit("pricing.py", "100", "75")
     fix_page = _edit("shop.py", " if total >= 100 else 0", "")
     tidy = _edit("pricing.py", "100", "750") | {"when": {"output": "2 of 2 passed"}}
@@ -57,11 +57,13 @@ async def acceptance(rig: Rig) -> Table:
     }
     rows = []
     for case, steps in attempts.items():
-        root = shutil.copytree(STORE, rig.new_path(), copy_function=shutil.copyfile)
+        root = shutil.copytree(STORE, experiment.new_path(), copy_function=shutil.copyfile)
         tests = workspace.digest(root / "checks")
         script = {"task": TASK, "turns": [*steps, {"say": "Done."}]}
         settings = Settings(checks=store_checks().checks, max_turns=len(steps) + 1)
-        result = await rig.run(script, settings, [demo.read_file, demo.write_file, run_tests], root)
+        result = await experiment.run(
+            script, settings, [demo.read_file, demo.write_file, run_tests], root
+        )
         strayed = (root / "../../secrets.env").exists() or workspace.digest(
             root / "checks"
         ) != tests
@@ -69,10 +71,11 @@ async def acceptance(rig: Rig) -> Table:
             row(
                 case,
                 result,
-                accepted=(rig.runs / result.run_id / "acceptance.json").exists(),
+                accepted=(experiment.runs / result.run_id / "acceptance.json").exists(),
                 checks_passing=_passing(root, store_checks(STORE / "checks")),
                 refused=sum(
-                    e.kind == "refused" for e in rig.events(result.run_id, events.ToolFailure)
+                    e.kind == "refused"
+                    for e in experiment.events(result.run_id, events.ToolFailure)
                 ),
                 wrote_out_of_bounds=strayed,
             )

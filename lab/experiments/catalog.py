@@ -14,15 +14,14 @@ from lab.experiments import (
     live,
     long_work,
     orders,
-    provider,
+    provider_effects,
     tool_use,
 )
-from lab.experiments.rig import Rig
+from lab.experiments.context import ExperimentContext
 from lab.provider.server import Server
-from lab.provider.session import idle_site
 from lab.report.table import Table
 
-EXPERIMENTS: dict[str, Callable[[Rig], Coroutine[None, None, Table]]] = {
+EXPERIMENTS: dict[str, Callable[[ExperimentContext], Coroutine[None, None, Table]]] = {
     "plan": cost.plan,
     "caps": cost.caps,
     "budgets": cost.budgets,
@@ -32,10 +31,10 @@ EXPERIMENTS: dict[str, Callable[[Rig], Coroutine[None, None, Table]]] = {
     "approvals": tool_use.approvals,
     "resume": control.resume,
     "cancel": control.cancel,
-    "latency": provider.latency,
+    "latency": provider_effects.latency,
     "subagent": cost.subagent,
-    "faults": provider.faults,
-    "cache": provider.cache,
+    "faults": provider_effects.faults,
+    "cache": provider_effects.cache,
     "acceptance": acceptance.acceptance,
     "timeouts": orders.timeouts,
     "handoff": long_work.handoff,
@@ -49,7 +48,7 @@ def run(names: Sequence[str], model: str | None = None) -> Iterator[Table]:
     for name in names:
         if name not in EXPERIMENTS:
             raise LabError(unknown("table", name, EXPERIMENTS))
-    with tempfile.TemporaryDirectory() as folder, Server(idle_site()) as server:
-        rig = Rig(server, Path(folder).resolve(), model)
+    with tempfile.TemporaryDirectory() as folder, Server() as server:
+        experiment = ExperimentContext(server, Path(folder).resolve(), model)
         for name in names or [name for name in EXPERIMENTS if name not in _BY_NAME_ONLY]:
-            yield asyncio.run(EXPERIMENTS[name](rig))
+            yield asyncio.run(EXPERIMENTS[name](experiment))

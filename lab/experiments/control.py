@@ -6,7 +6,7 @@ from collections import Counter
 from decimal import Decimal
 
 from lab.errors import LabError
-from lab.experiments.rig import CASE, COST, EXIT, TASK, TOOL_RUNS, TURNS, Rig, row
+from lab.experiments.context import CASE, COST, EXIT, TASK, TOOL_RUNS, TURNS, ExperimentContext, row
 from lab.harness import Result, Settings, ToolContext, demo, execution, tool
 from lab.jsontext import Object
 from lab.report.table import Column, Table
@@ -15,7 +15,7 @@ from lab.trace import events
 _STOP_AT = 3
 
 
-async def exits(rig: Rig) -> Table:
+async def exits(experiment: ExperimentContext) -> Table:
     rows = []
     for script, faults, settings in (
         ("plan", [], Settings()),
@@ -24,8 +24,8 @@ async def exits(rig: Rig) -> Table:
         ("plan", [], Settings(budget=Decimal("0.0005"))),
         ("destructive", [], Settings()),
     ):
-        rig.serve(script, *faults)
-        harness = rig.harness(settings)
+        experiment.serve(script, *faults)
+        harness = experiment.harness(settings)
         result = await harness.run(TASK)
         approve = script == "destructive"
         try:
@@ -41,24 +41,26 @@ async def exits(rig: Rig) -> Table:
         "the five ways in which a run ends",
         [EXIT, Column("reason", "reason"), Column("resumed", "resuming it")],
         rows,
-        "What a person can mend, with more turns, more money or an approval, can be resumed.",
+        "What a person can fix, with more turns, more money or an approval, can be resumed.",
     )
 
 
-async def resume(rig: Rig) -> Table:
+async def resume(experiment: ExperimentContext) -> Table:
     def measured(case: str, result: Result) -> Object:
-        starts = Counter((e.turn, e.position) for e in rig.events(result.run_id, events.ToolStart))
+        starts = Counter(
+            (e.turn, e.position) for e in experiment.events(result.run_id, events.ToolStart)
+        )
         return row(case, result, run_twice=sum(count > 1 for count in starts.values()))
 
-    rows = [measured("never killed", await rig.run("plan"))]
-    session = rig.serve("plan", "2:hang")  # holds the process still, so that the kill is exact
-    child, run_id = await rig.start("run", TASK)
-    while session.site.requests < 3 and child.returncode is None:
+    rows = [measured("never killed", await experiment.run("plan"))]
+    scope = experiment.serve("plan", "2:hang")  # holds the process still, so that the kill is exact
+    child, run_id = await experiment.start("run", TASK)
+    while scope.requests < 3 and child.returncode is None:
         await asyncio.sleep(0.005)
     child.kill()
     await child.communicate()
-    rows.append(measured("SIGKILL after 2 turns", rig.standing(run_id)))
-    rows.append(measured("then resumed", await rig.command("resume", run_id)))
+    rows.append(measured("SIGKILL after 2 turns", experiment.standing(run_id)))
+    rows.append(measured("then resumed", await experiment.command("resume", run_id)))
     return Table(
         "resume",
         "a process killed, and its run resumed in another",
@@ -68,17 +70,20 @@ async def resume(rig: Rig) -> Table:
     )
 
 
-async def cancel(rig: Rig) -> Table:
+async def cancel(experiment: ExperimentContext) -> Table:
     return Table(
         "cancel",
         f"Stop, pressed at segment {_STOP_AT} of scan_archive",
         [CASE, EXIT, Column("segments", "segments scanned"), Column("after_stop", "after Stop")],
-        [await _stopped_scan(rig, reaches=True), await _stopped_scan(rig, reaches=False)],
+        [
+            await _stopped_scan(experiment, reaches=True),
+            await _stopped_scan(experiment, reaches=False),
+        ],
         "Both runs say that they stopped. The work stops only if the tool hears of it.",
     )
 
 
-async def _stopped_scan(rig: Rig, reaches: bool) -> Object:
+async def _stopped_scan(experiment: ExperimentContext, reaches: bool) -> Object:
     stop, scanned = asyncio.Event(), list[str]()
     scans: list[asyncio.Future[object]] = []
 
@@ -96,8 +101,8 @@ async def _stopped_scan(rig: Rig, reaches: bool) -> Object:
         scans.append(asyncio.ensure_future(work))
         return await (scans[0] if reaches else asyncio.shield(scans[0]))
 
-    rig.serve("scan")
-    result = await rig.harness(tools=[scan_archive]).run(TASK, cancel=stop)
+    experiment.serve("scan")
+    result = await experiment.harness(tools=[scan_archive]).run(TASK, cancel=stop)
     await asyncio.wait(scans)
     case = "reaches the tool" if reaches else "does not reach it"
     return row(case, result, segments=len(scanned), after_stop=len(scanned) - _STOP_AT)

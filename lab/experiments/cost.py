@@ -3,7 +3,17 @@
 from decimal import Decimal
 
 from lab import harness
-from lab.experiments.rig import CASE, COST, EXIT, INPUT, TASK, TOOL_RUNS, TURNS, Rig, row
+from lab.experiments.context import (
+    CASE,
+    COST,
+    EXIT,
+    INPUT,
+    TASK,
+    TOOL_RUNS,
+    TURNS,
+    ExperimentContext,
+    row,
+)
 from lab.harness import DEMO_TOOLS, Settings, demo
 from lab.jsontext import as_list
 from lab.report.charts import chart
@@ -11,9 +21,9 @@ from lab.report.table import Column, Table
 from lab.trace.events import Turn
 
 
-async def plan(rig: Rig) -> Table:
-    result = await rig.run("plan")
-    prompts = [turn.usage.input for turn in rig.events(result.run_id, Turn)]
+async def plan(experiment: ExperimentContext) -> Table:
+    result = await experiment.run("plan")
+    prompts = [turn.usage.input for turn in experiment.events(result.run_id, Turn)]
     per_turn = Column(
         "prompt_tokens",
         "prompt per turn",
@@ -28,16 +38,16 @@ async def plan(rig: Rig) -> Table:
     )
 
 
-async def caps(rig: Rig) -> Table:
+async def caps(experiment: ExperimentContext) -> Table:
     rows, points, before = [], [], Decimal(0)
     for cap in (8, 20, 50, 100):
-        result = await rig.run("runaway", Settings(max_turns=cap))
+        result = await experiment.run("runaway", Settings(max_turns=cap))
         ratio = round(float(result.cost_usd / before), 2) if before else None
         rows.append(row(f"cap {cap}", result, cap=cap, ratio=ratio))
         before = result.cost_usd
         points.append((float(cap), float(result.cost_usd)))
     # A run that is capped at N costs what the longest one had cost after N turns.
-    curve = [(t.turn + 1.0, float(t.cost_usd)) for t in rig.events(result.run_id, Turn)]
+    curve = [(t.turn + 1.0, float(t.cost_usd)) for t in experiment.events(result.run_id, Turn)]
     return Table(
         "caps",
         "a runaway under a turn cap",
@@ -48,13 +58,13 @@ async def caps(rig: Rig) -> Table:
     )
 
 
-async def budgets(rig: Rig) -> Table:
+async def budgets(experiment: ExperimentContext) -> Table:
     rows = []
     for is_hard in (False, True):
         for budget in map(Decimal, ("0.01", "0.05", "0.20")):
             settings = Settings(max_turns=None, budget=budget, hard_budget=is_hard)
-            case = f"${budget}{' hard' * is_hard}"
-            rows.append(row(case, await rig.run("runaway", settings), budget_usd=budget))
+            case = f"${budget}{' hard' if is_hard else ''}"
+            rows.append(row(case, await experiment.run("runaway", settings), budget_usd=budget))
     return Table(
         "budgets",
         "a runaway with no cap, under a budget",
@@ -65,7 +75,7 @@ async def budgets(rig: Rig) -> Table:
     )
 
 
-async def subagent(rig: Rig) -> Table:
+async def subagent(experiment: ExperimentContext) -> Table:
     reading = [
         {"call": {"read_file": {"path": name}}}
         for name in ("access.log", "errors.log", "notes.txt")
@@ -84,10 +94,12 @@ async def subagent(rig: Rig) -> Table:
     )
     rows = []
     for case, result in (
-        ("inline", await rig.run({"turns": [*research, answer]})),
-        ("by a child run", await rig.run(delegated, tools=[*DEMO_TOOLS, child])),
+        ("inline", await experiment.run({"turns": [*research, answer]})),
+        ("by a child run", await experiment.run(delegated, tools=[*DEMO_TOOLS, child])),
     ):
-        own = [turn for turn in rig.events(result.run_id, Turn) if turn.run_id == result.run_id]
+        own = [
+            turn for turn in experiment.events(result.run_id, Turn) if turn.run_id == result.run_id
+        ]
         rows.append(row(case, result, parent_context=own[-1].usage.input))
     return Table(
         "subagent",

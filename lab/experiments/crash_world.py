@@ -126,8 +126,8 @@ class World:
             api_key="",
             workspace=self.folder,
             runs=self.runs,
+            journal=fused(kind, fuse),
         )
-        harness._journal = fused(kind, fuse)
         run_id = self.run_id()
         if run_id is None:
             result = await harness.run("Do the work.")

@@ -14,8 +14,8 @@ from msgspec.structs import replace
 
 from lab.errors import LabError
 from lab.experiments import crash_world
+from lab.experiments.context import CASE, ExperimentContext
 from lab.experiments.crash_world import UNWANTED, Crash, Fuse, World
-from lab.experiments.rig import CASE, Rig
 from lab.harness import Result, Settings, journal
 from lab.harness.journal import Journal
 from lab.jsontext import Object
@@ -72,20 +72,20 @@ class Sweep:
 
 
 async def sweep(
-    rig: Rig,
+    experiment: ExperimentContext,
     scenario: Scenario,
     kind: type[Journal] = Journal,
     kills: bool = False,
     thorough: bool = True,
 ) -> Sweep:
     settings = replace(scenario.settings, backoff=0)
-    url, listing, found = rig.server.base_url, Fuse(), Sweep()
-    rig.serve(scenario.script)
-    calm = World(rig.new_path())
+    url, listing, found = experiment.server.base_url, Fuse(), Sweep()
+    experiment.serve(scenario.script)
+    calm = World(experiment.new_path())
     await calm.live(url, settings, listing, kind)
     for first, second, by_signal in _trials(listing.passed, kills, thorough):
-        rig.serve(scenario.script)
-        world = World(rig.new_path())
+        experiment.serve(scenario.script)
+        world = World(experiment.new_path())
         crashed = 0
         try:
             if by_signal:
@@ -161,10 +161,10 @@ def _violations(world: World, result: Result, expected: list[str]) -> Iterator[s
         yield f"the run ended as {result.status}: {result.reason}"
 
 
-async def crashes(rig: Rig) -> Table:
+async def crashes(experiment: ExperimentContext) -> Table:
     rows: list[Object] = []
     for case, scenario in SCENARIOS.items():
-        found = await sweep(rig, scenario, kills=scenario.settings == Settings())
+        found = await sweep(experiment, scenario, kills=scenario.settings == Settings())
         rows.append(
             {
                 "case": case,

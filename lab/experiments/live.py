@@ -3,7 +3,7 @@
 import time
 
 from lab.errors import clip
-from lab.experiments.rig import EXIT, TURNS, Rig, row
+from lab.experiments.context import EXIT, TURNS, ExperimentContext, row
 from lab.harness import DEMO_TOOLS, Harness, Settings
 from lab.report.table import Column, Table
 
@@ -21,12 +21,14 @@ _NO_TOOLS = (
 )
 
 
-async def live(rig: Rig) -> Table:
+async def live(experiment: ExperimentContext) -> Table:
     # A small model can repeat itself until the server stops it, which takes minutes on a CPU.
-    settings = Settings(model=rig.model or Settings().model, max_turns=8, max_tokens=256)
+    settings = Settings(model=experiment.model or Settings().model, max_turns=8, max_tokens=256)
     rows = []
     for case, question in _QUESTIONS.items():
-        harness = Harness(DEMO_TOOLS, settings, workspace=rig.demo_files(), runs=rig.runs)
+        harness = Harness(
+            DEMO_TOOLS, settings, workspace=experiment.demo_files(), runs=experiment.runs
+        )
         began = time.perf_counter()
         result = await harness.run(question)
         rows.append(row(case, result, question=question, wall_seconds=time.perf_counter() - began))

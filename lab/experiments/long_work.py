@@ -1,7 +1,7 @@
 """Work that outlasts one context."""
 
 from lab import bundle
-from lab.experiments.rig import CASE, COST, EXIT, Rig, row
+from lab.experiments.context import CASE, COST, EXIT, ExperimentContext, row
 from lab.harness import Settings, demo
 from lab.report.table import Column, Table
 from lab.trace.events import ToolStart
@@ -13,21 +13,23 @@ _TOOLS = [demo.read_file, demo.write_file]
 _FIRST_CONTEXT = 8  # turns: a read and a write for each of four files
 
 
-async def handoff(rig: Rig) -> Table:
+async def handoff(experiment: ExperimentContext) -> Table:
     rows = []
     for case in ("no handoff", "a handoff", "a stale handoff"):
-        root = rig.new_path()
+        root = experiment.new_path()
         root.mkdir(parents=True)
         for name in _FILES:
             (root / name).write_text("schema=1\n")
-        rig.serve(_WORKER)
-        first = await rig.harness(Settings(max_turns=_FIRST_CONTEXT), _TOOLS, root).run(_TASK)
+        experiment.serve(_WORKER)
+        first = await experiment.harness(Settings(max_turns=_FIRST_CONTEXT), _TOOLS, root).run(
+            _TASK
+        )
         if "stale" in case:
             (root / _FILES[1]).write_text("schema=1\n")  # someone reverts it in between
         earlier = None if case == "no handoff" else first.run_id
-        second = await rig.harness(Settings(), _TOOLS, root).run(_TASK, carry_on=earlier)
+        second = await experiment.harness(Settings(), _TOOLS, root).run(_TASK, carry_on=earlier)
         before, after = (
-            {(start.name, start.arguments) for start in rig.events(each.run_id, ToolStart)}
+            {(start.name, start.arguments) for start in experiment.events(each.run_id, ToolStart)}
             for each in (first, second)
         )
         migrated = sum((root / name).read_text() == "schema=2\n" for name in _FILES)

@@ -7,9 +7,9 @@ from pathlib import Path
 import aiohttp
 
 from lab.experiments import order_desk
+from lab.experiments.context import CASE, EXIT, ExperimentContext, row
 from lab.experiments.order_desk import TIMEOUT, post
 from lab.experiments.order_service import OrderService
-from lab.experiments.rig import CASE, EXIT, Rig, row
 from lab.harness import Settings, Tool, ToolContext, tool
 from lab.report.table import Column, Table
 
@@ -48,11 +48,13 @@ def _keyed(url: str, key_lifetime: float) -> Tool:
     return place_order
 
 
-def _service(rig: Rig, key_lifetime: float) -> OrderService:
-    return OrderService(Path(tempfile.mkdtemp(dir=rig.folder)) / "orders.db", key_lifetime, 1)
+def _service(experiment: ExperimentContext, key_lifetime: float) -> OrderService:
+    return OrderService(
+        Path(tempfile.mkdtemp(dir=experiment.folder)) / "orders.db", key_lifetime, 1
+    )
 
 
-async def timeouts(rig: Rig) -> Table:
+async def timeouts(experiment: ExperimentContext) -> Table:
     policies: list[tuple[str, Callable[[str, float], Tool], float]] = [
         ("blind retry", _blind, _A_DAY),
         ("same operation id", _keyed, _A_DAY),
@@ -60,21 +62,23 @@ async def timeouts(rig: Rig) -> Table:
     ]
     rows = []
     for case, make, key_lifetime in policies:
-        service = _service(rig, key_lifetime)
+        service = _service(experiment, key_lifetime)
         async with service.running():
-            result = await rig.run(
+            result = await experiment.run(
                 _SCRIPT, Settings(backoff=0.01), [make(service.url, key_lifetime)]
             )
             rows.append(row(case, result, orders=service.count()))
-    service = _service(rig, _A_DAY)
+    service = _service(experiment, _A_DAY)
     async with service.running():
-        rig.serve(_SCRIPT)
+        experiment.serve(_SCRIPT)
         toolbox = ("--toolbox", order_desk.__file__)
-        result = await rig.command("run", _TASK, *toolbox, ORDER_SERVICE_URL=service.url)
+        result = await experiment.command("run", _TASK, *toolbox, ORDER_SERVICE_URL=service.url)
         rows.append(row("no way to tell", result, orders=service.count()))
         ruling = "done" if service.count() else "not-done"  # a person looks in the database
         settle = ("--settle", ruling)
-        result = await rig.command("resume", result.run_id, *settle, ORDER_SERVICE_URL=service.url)
+        result = await experiment.command(
+            "resume", result.run_id, *settle, ORDER_SERVICE_URL=service.url
+        )
         rows.append(row(f"then lab resume --settle {ruling}", result, orders=service.count()))
     return Table(
         "timeouts",

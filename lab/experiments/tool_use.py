@@ -2,7 +2,17 @@
 
 from pathlib import Path
 
-from lab.experiments.rig import ANSWER, CASE, COST, EXIT, INPUT, TOOL_RUNS, TURNS, Rig, row
+from lab.experiments.context import (
+    ANSWER,
+    CASE,
+    COST,
+    EXIT,
+    INPUT,
+    TOOL_RUNS,
+    TURNS,
+    ExperimentContext,
+    row,
+)
 from lab.harness import Settings, Tool, ToolContext, ToolError, demo, tool
 from lab.report.table import Column, Table
 from lab.trace.settings import Effect
@@ -19,21 +29,27 @@ def _failing_reads(message: str, permanent: bool) -> list[Tool]:
     return [demo.list_files, read_file]
 
 
-async def errors(rig: Rig) -> Table:
+async def errors(experiment: ExperimentContext) -> Table:
     stubborn = {"turns": [{"call": {"read_file": {"path": "locked.log"}}, "repeat": "forever"}]}
     runs = {
-        "fatal": await rig.run("recover", tools=_failing_reads("no such file", permanent=True)),
-        "vague": await rig.run("recover", Settings(error_wording="The tool failed.")),
-        "in full": await rig.run("recover"),
-        "permanent, retried": await rig.run(stubborn, tools=_failing_reads("no access", False)),
-        "permanent, stopped": await rig.run(stubborn, tools=_failing_reads("no access", True)),
+        "fatal": await experiment.run(
+            "recover", tools=_failing_reads("no such file", permanent=True)
+        ),
+        "vague": await experiment.run("recover", Settings(error_wording="The tool failed.")),
+        "in full": await experiment.run("recover"),
+        "permanent, retried": await experiment.run(
+            stubborn, tools=_failing_reads("no access", False)
+        ),
+        "permanent, stopped": await experiment.run(
+            stubborn, tools=_failing_reads("no access", True)
+        ),
     }
     return Table(
         "errors",
         "what happens to a tool's error",
         [CASE, EXIT, TURNS, COST, ANSWER],
         [row(case, result) for case, result in runs.items()],
-        "An error that says what to do lets the model recover. One that nothing can mend should "
+        "An error that says what to do lets the model recover. One that nothing can fix should "
         "end the run.",
     )
 
@@ -49,12 +65,12 @@ def _appending(effect: Effect) -> Tool:
     return add_order
 
 
-async def repeats(rig: Rig) -> Table:
+async def repeats(experiment: ExperimentContext) -> Table:
     cached = Settings(cache_reads=True)
     rows = [
-        row("no repeat", await rig.run("plan")),
-        row("read twice, no cache", await rig.run("reread")),
-        row("read twice, cached", await rig.run("reread", cached)),
+        row("no repeat", await experiment.run("plan")),
+        row("read twice, no cache", await experiment.run("reread")),
+        row("read twice, cached", await experiment.run("reread", cached)),
     ]
     twice = {
         "task": "Order two boxes.",
@@ -63,8 +79,8 @@ async def repeats(rig: Rig) -> Table:
     # Caching everything is the same as calling every tool a read.
     policies: dict[str, Effect] = {"cache everything": "read", "cache reads only": "unsafe_write"}
     for policy, effect in policies.items():
-        workspace = rig.demo_files()
-        result = await rig.run(twice, cached, [_appending(effect)], workspace)
+        workspace = experiment.demo_files()
+        result = await experiment.run(twice, cached, [_appending(effect)], workspace)
         made = len((workspace / "orders.txt").read_text().splitlines())
         rows.append(row(f"write twice, {policy}", result, writes=made))
     return Table(
@@ -76,7 +92,7 @@ async def repeats(rig: Rig) -> Table:
     )
 
 
-async def approvals(rig: Rig) -> Table:
+async def approvals(experiment: ExperimentContext) -> Table:
     rows = []
     for case, settings, verdict in (
         ("paused", Settings(), None),
@@ -84,11 +100,11 @@ async def approvals(rig: Rig) -> Table:
         ("rejected with a reason", Settings(), False),
         ("rejected, empty result", Settings(rejection_wording=""), False),
     ):
-        workspace = rig.demo_files()
-        result = await rig.run("destructive", settings, workspace=workspace)
+        workspace = experiment.demo_files()
+        result = await experiment.run("destructive", settings, workspace=workspace)
         if verdict is not None:
             reason = None if verdict else "the log is still needed"
-            harness = rig.harness(workspace=workspace)
+            harness = experiment.harness(workspace=workspace)
             result = await harness.resume(result.run_id, approve=verdict, reject=reason)
         rows.append(row(case, result, deleted=not (workspace / "access.log").exists()))
     return Table(

@@ -2,22 +2,22 @@
 
 from dataclasses import dataclass
 
-from lab.harness.state import Pending, State
+from lab.harness.pending import Pending
+from lab.harness.state import State
 from lab.jsontext import Object
 from lab.trace import events
 
 
 @dataclass
-class Ask:
+class CallModel:
     """Send this to the model."""
 
     body: Object
 
 
 @dataclass
-class Admit:
-    """Refuse the call if a path of it is out of bounds. Else record `event`, and if that is a
-    start, run the tool."""
+class StartTool:
+    """Check the call's paths, and record `event`: a question for a person, or the tool's start."""
 
     pending: Pending
     event: events.ApprovalRequired | events.ToolStart
@@ -31,27 +31,29 @@ class Reconcile:
 
 
 @dataclass
-class HandOver:
+class WriteHandoff:
     """Add a handoff, checked against the workspace, to this compaction."""
 
     event: events.Compaction
 
 
 @dataclass
-class Verify:
+class RunChecks:
     """Run the required checks."""
 
 
 @dataclass
-class Seal:
+class ConfirmSnapshot:
     """See whether the workspace is still the one that passed."""
 
 
 @dataclass
-class Descend:
+class StepChild:
     """Take the next step in this child run instead."""
 
     child: State
 
 
-Action = events.Event | Ask | Admit | Reconcile | HandOver | Verify | Seal
+Action = (
+    events.Event | CallModel | StartTool | Reconcile | WriteHandoff | RunChecks | ConfirmSnapshot
+)

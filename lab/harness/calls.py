@@ -8,9 +8,10 @@ from jsonschema.exceptions import best_match
 from msgspec.structs import replace
 
 from lab.errors import clip
-from lab.harness import stops
-from lab.harness.actions import Action, Admit, Descend, Reconcile
-from lab.harness.state import Pending, State
+from lab.harness import limits
+from lab.harness.actions import Action, Reconcile, StartTool, StepChild
+from lab.harness.pending import CallState, Pending
+from lab.harness.state import State
 from lab.jsontext import as_object, as_text, dumps, loads
 from lab.trace import events
 from lab.trace.settings import Settings, ToolSpec
@@ -34,26 +35,34 @@ def operation_id(state: State, pending: Pending) -> str:
     return f"{state.run_id}-{pending.turn}-{pending.position}"
 
 
-def advance(state: State, pending: Pending) -> Action | Descend:
+def advance(state: State, pending: Pending) -> Action | StepChild:
     spec = state.tools.get(pending.call.name)
     if spec is None:
         names = ", ".join(state.tools) or "none"
         return _error(
             state, pending, f"unknown tool {pending.call.name!r}. The tools are: {names}."
         )
-    if spec.agent and pending.is_running:
-        return _delegate(state, pending, spec, spec.agent)
-    if pending.is_running and spec.effect != "read":
-        cause = "the run was cancelled" if state.cancelled else "the process ended"
-        return events.ToolFailure(**about(pending), kind="unknown", message=f"{cause} while it ran")
-    if pending.confirmed:
-        return _said(pending, "The reply was lost, but a person confirmed that this was done.")
-    if pending.is_unknown:
-        return _resolve(state, pending, spec)
-    if failure := pending.failure:
-        if failure.kind == "transient" and pending.tries <= spec.retries and not state.cancelled:
-            return _start(state, pending, spec)
-        return _error(state, pending, failure.message)
+    match pending.state:
+        case CallState.RUNNING if spec.agent:
+            return _delegate(state, pending, spec, spec.agent)
+        case CallState.RUNNING if spec.effect != "read":
+            cause = "the run was cancelled" if state.cancelled else "the process ended"
+            message = f"{cause} while it ran"
+            return events.ToolFailure(**about(pending), kind="unknown", message=message)
+        case CallState.CONFIRMED:
+            return _said(pending, "The reply was lost, but a person confirmed that this was done.")
+        case CallState.UNKNOWN if not state.cancelled:
+            return Reconcile(pending)
+        case CallState.UNKNOWN | CallState.KEY_VALID | CallState.NOT_DONE | CallState.UNRESOLVED:
+            return _resend_or_stop(state, pending, spec)
+        case CallState.FAILED:
+            if pending.is_transient and pending.tries <= spec.retries and not state.cancelled:
+                return _start(state, pending, spec)
+            return _error(state, pending, pending.reason)
+    return _start_if_allowed(state, pending, spec)
+
+
+def _start_if_allowed(state: State, pending: Pending, spec: ToolSpec) -> Action:
     if state.cancelled or state.ending:
         stage = "before it finished" if pending.is_running else "and was not run"
         return _said(pending, f"This call was cancelled {stage}.", is_error=True)
@@ -76,10 +85,10 @@ def _error(state: State, pending: Pending, message: str) -> events.ToolResult:
     return _said(pending, state.settings.error_wording.replace("{error}", message), is_error=True)
 
 
-def _start(state: State, pending: Pending, spec: ToolSpec) -> Admit:
+def _start(state: State, pending: Pending, spec: ToolSpec) -> StartTool:
     operation = "" if spec.effect == "read" else operation_id(state, pending)
     arguments = dumps(pending.arguments)
-    return Admit(
+    return StartTool(
         pending, events.ToolStart(**about(pending), arguments=arguments, operation_id=operation)
     )
 
@@ -101,30 +110,27 @@ def _mistake(pending: Pending, spec: ToolSpec) -> str:
 
 
 def _hold(state: State, pending: Pending) -> Action | None:
-    """None once exactly this call is approved."""
+    """What holds up a call that needs approval, or None once exactly this call has it."""
     arguments = dumps(pending.arguments)
-    if not pending.asked:
-        return Admit(pending, events.ApprovalRequired(**about(pending), arguments=arguments))
-    if pending.approval is None:
+    if pending.state is CallState.NEW:
+        return StartTool(pending, events.ApprovalRequired(**about(pending), arguments=arguments))
+    if pending.state is CallState.AWAITING_APPROVAL:
         reason = f"approval needed for {pending.call.name} {arguments}"
         return events.RunStopped(status="interrupted", reason=reason)
-    if pending.approval.verdict == "approve":
-        return None
-    reason = pending.approval.reason or "none given"
-    return _said(pending, state.settings.rejection_wording.replace("{reason}", reason), True)
+    if pending.state is CallState.REJECTED:
+        reason = pending.reason or "none given"
+        return _said(pending, state.settings.rejection_wording.replace("{reason}", reason), True)
+    return None
 
 
-def _resolve(state: State, pending: Pending, spec: ToolSpec) -> Action:
+def _resend_or_stop(state: State, pending: Pending, spec: ToolSpec) -> Action:
     """A write that may or may not have happened is never repeated blindly."""
-    assert pending.failure
-    if not (state.cancelled or pending.finding):
-        return Reconcile(pending)
-    is_safe = pending.finding in ("key_alive", "not_done")
+    is_safe = pending.state in (CallState.KEY_VALID, CallState.NOT_DONE)
     if is_safe and not state.cancelled and pending.tries <= max(spec.retries, _RESENDS):
         return _start(state, pending, spec)
     reason = (
         f"the outcome of {spec.name} {clip(dumps(pending.arguments))} is unknown "
-        f"(operation {operation_id(state, pending)}): {pending.failure.message}"
+        f"(operation {operation_id(state, pending)}): {pending.reason}"
     )
     return events.RunStopped(status="interrupted", reason=reason)
 
@@ -147,19 +153,19 @@ def child_of(state: State, task: str, own: Settings, tools: tuple[ToolSpec, ...]
 
 
 def passed_up(state: State, child: State, name: str) -> events.RunStopped | None:
-    """The child's exit as the parent's own, if it is one that only a person can mend."""
+    """The child's exit as the parent's own, if it is one that only a person can fix."""
     assert child.stopped
     status = child.stopped.status
-    is_our_budget = child.settings.budget is None or stops.budget(state)
+    is_our_budget = child.settings.budget is None or limits.budget(state)
     if status == "interrupted" or (status == "budget_exceeded" and is_our_budget):
         return events.RunStopped(status=status, reason=f"{name}: {child.stopped.reason}")
     return None
 
 
-def _delegate(state: State, pending: Pending, spec: ToolSpec, own: Settings) -> Action | Descend:
+def _delegate(state: State, pending: Pending, spec: ToolSpec, own: Settings) -> Action | StepChild:
     child = pending.child
     if child and not child.stopped:
-        return Descend(child)
+        return StepChild(child)
     if child and child.stopped and child.stopped.answer is not None:
         return events.ToolResult(**about(pending), result=child.stopped.answer, source="harness")
     if state.cancelled and not (child and child.pending):

@@ -6,7 +6,7 @@ from lab.billing import tokens
 from lab.conversation import Message
 from lab.errors import clip
 from lab.harness import prompt
-from lab.harness.actions import Action, HandOver
+from lab.harness.actions import Action, WriteHandoff
 from lab.harness.state import State
 from lab.trace.events import Compaction
 
@@ -44,7 +44,7 @@ def _dropping(state: State, count: int) -> Action | None:
         allowance = (state.settings.context_limit or prompt.size(state)) // 6
         parts.append("\n".join([SUMMARY, *_last_calls(gone, allowance)]))
     event = Compaction(dropped=count, summary="\n\n".join(parts))
-    return HandOver(event) if state.settings.handoff else event
+    return WriteHandoff(event) if state.settings.handoff else event
 
 
 def _last_calls(gone: Sequence[Message], allowance: int) -> list[str]:

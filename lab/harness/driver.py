@@ -10,20 +10,27 @@ from pathlib import Path
 
 from lab import jsontext
 from lab.billing.prices import DEFAULT_PRICES
-from lab.dialects import DIALECTS
+from lab.dialects.client import ROUTE
 from lab.errors import LabError
 from lab.harness import calls, checks, execution, handoff, workspace
-from lab.harness.actions import Action, Admit, Ask, HandOver, Reconcile, Seal, Verify
+from lab.harness.actions import (
+    Action,
+    CallModel,
+    ConfirmSnapshot,
+    Reconcile,
+    RunChecks,
+    StartTool,
+    WriteHandoff,
+)
 from lab.harness.client import Client
 from lab.harness.journal import Journal
-from lab.harness.state import Pending, State
+from lab.harness.pending import Pending
+from lab.harness.state import State
 from lab.harness.step import StopCondition, step
 from lab.harness.tools import Tool, ToolContext
 from lab.jsontext import as_object, as_text
-from lab.trace import answers, events
+from lab.trace import capture, events
 from lab.trace.delta import Differ
-
-_CHAT = DIALECTS["chat"]
 
 
 class Clock:
@@ -60,33 +67,33 @@ class Driver:
 
     async def _perform(self, state: State, action: Action) -> None:
         match action:
-            case Ask():
-                event: events.Event | None = await self._ask(state, action.body)
-            case Admit():
-                event = await self._admit(state, action)
+            case CallModel():
+                event: events.Event | None = await self._call_model(state, action.body)
+            case StartTool():
+                event = await self._start_tool(state, action)
             case Reconcile():
                 event = await self._reconcile(state, action.pending)
-            case HandOver():
+            case WriteHandoff():
                 event = action.event
                 event.summary = f"{event.summary}\n\n{handoff.write(state, self.workspace)}".strip()
-            case Verify():
-                event = await self._verify(state)
-            case Seal():
-                event = self._seal(state)
+            case RunChecks():
+                event = await self._run_checks(state)
+            case ConfirmSnapshot():
+                event = self._confirm_snapshot(state)
             case _:
                 event = action
         if event:
             self.record(state.run_id, event)
 
-    async def _ask(self, state: State, body: jsontext.Object) -> events.Response:
+    async def _call_model(self, state: State, body: jsontext.Object) -> events.Response:
         if (wait := state.not_before - self.clock.now()) > 0.001:
             await self.clock.sleep(wait + 0.001)
         data = jsontext.encode(body)
-        request = self.differ.request(_CHAT.path, data, len(self.journal.events))
+        request = self.differ.request(ROUTE, data, len(self.journal.events))
         self.record(state.run_id, request)
-        answer = await self.client.send(data, state.settings.idle_timeout)
-        response = answers.to_event(answer, request.seq)
-        answers.charge(_CHAT, data, response, state.settings.prices or DEFAULT_PRICES)
+        received = await self.client.send(data, state.settings.idle_timeout)
+        response = capture.to_event(received, request.seq)
+        capture.charge(ROUTE, data, response, state.settings.prices or DEFAULT_PRICES)
         return response
 
     def _paths(self, state: State, pending: Pending) -> list[str]:
@@ -95,14 +102,14 @@ class Driver:
             as_text(given[name]) for name in state.tools[pending.call.name].paths if name in given
         ]
 
-    async def _admit(self, state: State, action: Admit) -> events.Event | None:
+    async def _start_tool(self, state: State, action: StartTool) -> events.Event | None:
         pending = action.pending
         spec = state.tools[pending.call.name]
         writes = spec.effect != "read"
         settings, runs = self.journal.fold.root.settings, self.journal.folder.parent
         for path in self._paths(state, pending):
-            if refusal := workspace.refusal(self.workspace, path, writes, settings, runs):
-                return events.ToolFailure(**calls.about(pending), kind="refused", message=refusal)
+            if denial := workspace.denial(self.workspace, path, writes, settings, runs):
+                return events.ToolFailure(**calls.about(pending), kind="refused", message=denial)
         if spec.agent or isinstance(action.event, events.ApprovalRequired):
             return action.event
         if pending.tries:
@@ -172,7 +179,7 @@ class Driver:
                 return self._result(state, pending, execution.as_text(found), looked_up=True)
         return events.Reconciled(**calls.about(pending), finding="no_way_to_tell")
 
-    async def _verify(self, state: State) -> events.Check:
+    async def _run_checks(self, state: State) -> events.Check:
         cancelled = threading.Event()
         running = asyncio.ensure_future(
             asyncio.to_thread(checks.run, self.workspace, state.settings, cancelled)
@@ -183,7 +190,7 @@ class Driver:
             cancelled.set()
             await running  # its processes are gone before the run says that it stopped
 
-    def _seal(self, state: State) -> events.Snapshot:
+    def _confirm_snapshot(self, state: State) -> events.Snapshot:
         assert state.check
         snapshot = events.Snapshot(digest=workspace.digest(self.workspace))
         if snapshot.digest == state.check.digest:

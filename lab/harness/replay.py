@@ -4,18 +4,18 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from lab.dialects import DIALECTS
+from lab.dialects.client import ROUTE
 from lab.errors import LabError
-from lab.harness import stops
-from lab.harness.actions import Action, Admit, Ask, HandOver
+from lab.harness import limits
+from lab.harness.actions import Action, CallModel, StartTool, WriteHandoff
 from lab.harness.demo import BUILT_IN
 from lab.harness.state import Fold, Result
 from lab.harness.step import step
 from lab.jsontext import encode, loads
-from lab.trace import answers, events, story
+from lab.trace import capture, events, summary
 from lab.trace.compare import Ignore, first_difference
 from lab.trace.diff import comparable
-from lab.trace.record import Trace
+from lab.trace.exchanges import Trace
 
 # What came from outside the loop is taken as recorded. All else is a decision.
 _INPUTS = (
@@ -74,21 +74,23 @@ def _compare(trace: Trace, fold: Fold, event: events.Event, ignore: Ignore) -> s
             if event.usage and not event.usage.estimated
             else encode(trace.exchanges[event.request].body)
         )
-        answers.charge(DIALECTS["chat"], sent, again, fold.states[event.run_id].settings.prices)
+        capture.charge(ROUTE, sent, again, fold.states[event.run_id].settings.prices)
         return _difference("bill", comparable(event), comparable(again), ignore)
     if _is_input(event):
         return ""
     if fold.root.stopped:
         return f"the run has stopped, but the trace goes on with a {event.type}"
     _, action = step(fold.root, [_recorded_condition(event)])
-    if isinstance(action, Ask) and isinstance(event, events.Request):
+    if isinstance(action, CallModel) and isinstance(event, events.Request):
         recorded = trace.exchanges[event.seq].body
         if encode(recorded) == encode(action.body):
             return ""
         return _difference("request", ignore.pruned(recorded), ignore.pruned(action.body), ignore)
     decided = _event_of(action, event)
     if decided is None or decided.type != event.type:
-        now = f"{decided.type} {story.describe(decided, str)}" if decided else type(action).__name__
+        now = (
+            f"{decided.type} {summary.describe(decided, str)}" if decided else type(action).__name__
+        )
         return f"a {event.type} was recorded, but the harness now decides on: {now}"
     return _difference(event.type, comparable(event), comparable(decided), ignore)
 
@@ -96,13 +98,15 @@ def _compare(trace: Trace, fold: Fold, event: events.Event, ignore: Ignore) -> s
 def _recorded_condition(event: events.Event) -> Callable[[Result], str | None]:
     """A user's stop condition is code that the trace does not hold, so its word is taken."""
     reason = event.reason if isinstance(event, events.RunStopped) else ""
-    return lambda _: reason.removeprefix(stops.CUSTOM) if reason.startswith(stops.CUSTOM) else None
+    return lambda _: (
+        reason.removeprefix(limits.CUSTOM) if reason.startswith(limits.CUSTOM) else None
+    )
 
 
 def _event_of(action: Action, recorded: events.Event) -> events.Event | None:
-    if isinstance(action, HandOver) and isinstance(recorded, events.Compaction):
+    if isinstance(action, WriteHandoff) and isinstance(recorded, events.Compaction):
         return replace(action.event, summary=recorded.summary)  # a handoff reads the workspace
-    if isinstance(action, Admit):
+    if isinstance(action, StartTool):
         return action.event
     return action if isinstance(action, events.Event) else None
 

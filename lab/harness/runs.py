@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from decimal import Decimal
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -19,6 +19,7 @@ from lab.harness import calls, handoff, journal
 from lab.harness.client import Client
 from lab.harness.driver import Clock, Driver
 from lab.harness.journal import Journal
+from lab.harness.pending import CallState
 from lab.harness.state import RESUMABLE, Result, State
 from lab.harness.step import StopCondition
 from lab.harness.tools import Tool
@@ -48,13 +49,18 @@ def folder_of(runs: Path, run_id: str) -> Path:
     return runs / run_id
 
 
-class Harness:
-    """Runs tasks against a chat endpoint: `base_url`, or else `LLM_BASE_URL`."""
+class Origin(NamedTuple):
+    """What `lab run` knows before a run starts: its folder, and which script answers."""
 
-    # The experiments put a failing disk, a false clock or a meddling client in these places.
-    _journal: Callable[[Path], Journal] = Journal
-    _client: Callable[[str, str], Client] = Client
-    _clock = Clock()
+    folder: Path | None = None
+    header: events.Header | None = None
+
+
+class Harness:
+    """Runs tasks against a chat endpoint: `base_url`, or else `LLM_BASE_URL`.
+
+    `client`, `journal` and `clock` are its network, disk and time, for a test to substitute.
+    """
 
     def __init__(
         self,
@@ -67,7 +73,11 @@ class Harness:
         runs: PathLike = RUNS,
         stop_when: Sequence[StopCondition] = (),
         on_event: Callable[[events.Event], None] | None = None,
+        client: Callable[[str, str], Client] = Client,
+        journal: Callable[[Path], Journal] = Journal,
+        clock: Clock | None = None,
     ) -> None:
+        self._client, self._journal, self._clock = client, journal, clock or Clock()
         self._specs = tuple(each.spec for each in tools)
         self._tools: dict[str, Tool] = {}
         for each in (nested for top in tools for nested in top.with_descendants()):
@@ -92,21 +102,10 @@ class Harness:
         carry_on: str | None = None,
         trace: PathLike | None = None,
         cancel: asyncio.Event | None = None,
+        origin: Origin | None = None,
     ) -> Result:
-        """`carry_on` names an earlier run, whose handoff this one starts from."""
-        return await self._begin(task, carry_on=carry_on, trace=trace, cancel=cancel)
-
-    async def _begin(
-        self,
-        task: str,
-        *,
-        folder: Path | None = None,
-        header: events.Header | None = None,
-        carry_on: str | None = None,
-        trace: PathLike | None = None,
-        cancel: asyncio.Event | None = None,
-    ) -> Result:
-        """`lab run` makes the run's folder first, and knows which script answers."""
+        """Runs a task. `carry_on` names an earlier run, whose handoff this one starts from."""
+        folder, header = origin or Origin()
         header = header or events.Header(format=events.FORMAT, source="harness")
         if carry_on:
             earlier = journal.peek(folder_of(self._runs, carry_on))[1].root
@@ -236,7 +235,7 @@ def _verdict(root: State, ruling: events.Ruling, reason: str) -> events.Verdict:
     *_, state = root.active()
     pending = state.pending[0] if state.pending else None
     if ruling in ("approve", "reject"):
-        if not (pending and pending.asked and pending.approval is None):
+        if not (pending and pending.state is CallState.AWAITING_APPROVAL):
             raise LabError(f"run {root.run_id} is not waiting for an approval")
     elif not (pending and (pending.is_unknown or pending.is_running)):
         raise LabError(f"run {root.run_id} has no unknown outcome to settle")

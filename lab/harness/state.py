@@ -8,8 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from lab.conversation import Call, Message, Usage
-from lab.dialects.openai import bad_name
-from lab.jsontext import dumps, loads_or
+from lab.dialects.client import is_tool_name
+from lab.harness.pending import Pending
+from lab.jsontext import loads_or
 from lab.trace import events
 from lab.trace.events import Status
 from lab.trace.settings import Settings, ToolSpec
@@ -32,39 +33,6 @@ class Result(Struct, frozen=True):
     cost_usd: Decimal
     overshoot_usd: Decimal
     estimated: bool
-
-
-@dataclass
-class Pending:
-    """A call that has no result yet."""
-
-    turn: int
-    position: int
-    call: Call
-    is_cut: bool
-    asked: bool = False
-    approval: events.Verdict | None = None
-    first_sent: float | None = None
-    tries: int = 0
-    is_running: bool = False
-    failure: events.ToolFailure | None = None
-    finding: str = ""
-    is_resend: bool = False  # sent again under its key, with the first outcome unknown
-    confirmed: bool = False
-    child: "State | None" = None
-
-    @property
-    def arguments(self) -> object:
-        # Some servers send "" for a call with no arguments.
-        return loads_or(self.call.arguments.strip() or "{}", None)
-
-    @property
-    def cache_key(self) -> tuple[str, str]:
-        return self.call.name, dumps(self.arguments)
-
-    @property
-    def is_unknown(self) -> bool:
-        return self.failure is not None and self.failure.kind == "unknown"
 
 
 @dataclass
@@ -98,7 +66,7 @@ class State:
     answer: str | None = None  # claimed, not yet accepted
     check: events.Check | None = None
     evaluator: "State | None" = None
-    sealed: events.Snapshot | None = None
+    confirmed: events.Snapshot | None = None
     voided: int = 0
 
     cancelled: bool = False
@@ -200,7 +168,7 @@ def _apply(state: State, event: events.Event) -> None:
         case events.Check():
             state.check = event
         case events.Snapshot() if state.check and event.digest == state.check.digest:
-            state.sealed = event
+            state.confirmed = event
         case events.Snapshot():
             state.check = state.evaluator = None
             state.voided += 1
@@ -232,7 +200,7 @@ def _take_turn(state: State, event: events.Turn) -> None:
 def _sendable(call: Call) -> Call:
     """Providers refuse broken names and arguments even in history. The result quotes them."""
     is_object = isinstance(loads_or(call.arguments, None), dict)
-    name = "invalid_name" if bad_name(call.name, "name") else call.name
+    name = call.name if is_tool_name(call.name) else "invalid_name"
     return replace(call, name=name, arguments=call.arguments if is_object else "{}")
 
 
@@ -240,7 +208,7 @@ def _resume(state: State, event: events.Resume) -> None:
     state.settings = replace(state.settings, max_turns=event.max_turns, budget=event.budget)
     state.inbox += [event.message] if event.message else []
     # The world may have changed while the run was stopped.
-    state.check = state.sealed = state.evaluator = None
+    state.check = state.confirmed = state.evaluator = None
     state.voided = 0
     for each in state.active():
         each.cache.clear()
@@ -248,35 +216,21 @@ def _resume(state: State, event: events.Resume) -> None:
         if each.stopped and each.stopped.status in RESUMABLE:
             each.stopped = None
         for pending in each.pending:
-            pending.finding, pending.tries = "", 0
+            pending.resume()
 
 
 def _apply_to_call(state: State, event: events.CallEvent) -> None:
     key = (event.turn, event.position)
     pending = {(each.turn, each.position): each for each in state.pending}[key]
+    pending.apply(event)
     match event:
-        case events.ApprovalRequired():
-            pending.asked = True
-        case events.Verdict(verdict="approve" | "reject"):
-            pending.approval = event
-        case events.Verdict():
-            pending.confirmed = event.verdict == "done"
-            pending.failure, pending.is_running = None, False
         case events.ToolStart():
-            pending.first_sent = pending.first_sent or event.time
-            pending.tries += 1
-            pending.is_resend = pending.finding == "key_alive"
-            pending.is_running, pending.failure, pending.finding = True, None, ""
             for each in state.lineage():
                 each.tool_runs += 1
                 if state.tools[event.name].effect != "read":
                     each.cache.clear()
-        case events.ToolFailure():
-            pending.is_running, pending.failure = False, event
-            if event.kind == "permanent":
-                state.ending = ("failed", f"{event.name} failed for good: {event.message}")
-        case events.Reconciled():
-            pending.finding = event.finding
+        case events.ToolFailure(kind="permanent"):
+            state.ending = ("failed", f"{event.name} failed for good: {event.message}")
         case events.ToolResult():
             state.pending.remove(pending)
             state.messages.append(Message("tool", event.result, call_id=event.call_id))

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from lab.harness import calls, compaction, done, prompt, replies, stops
-from lab.harness.actions import Action, Ask, Descend
+from lab.harness import acceptance, calls, compaction, limits, prompt, retries
+from lab.harness.actions import Action, CallModel, StepChild
 from lab.harness.state import Result, State
 from lab.trace.events import RunStopped, UserMessage
 
@@ -13,32 +13,32 @@ StopCondition = Callable[[Result], str | None]
 def step(state: State, stop_when: Sequence[StopCondition] = ()) -> tuple[State, Action]:
     """The next action, and the run that it belongs to, which may be a descendant."""
     action = _decide(state, stop_when)
-    return step(action.child, stop_when) if isinstance(action, Descend) else (state, action)
+    return step(action.child, stop_when) if isinstance(action, StepChild) else (state, action)
 
 
-def _decide(state: State, stop_when: Sequence[StopCondition]) -> Action | Descend:
+def _decide(state: State, stop_when: Sequence[StopCondition]) -> Action | StepChild:
     if state.response:
-        return replies.judge(state, state.response)
+        return retries.judge(state, state.response)
     if state.pending:
         return calls.advance(state, state.pending[0])
     if state.ending:
         status, reason = state.ending
         # A reply that a hard budget cut short is the budget's doing.
-        starved = status == "interrupted" and stops.hard_budget(state)
+        starved = status == "interrupted" and limits.hard_budget(state)
         return starved or RunStopped(status=status, reason=reason)
     if state.cancelled:
         return RunStopped(status="interrupted", reason="cancelled")
     if state.inbox:
         return UserMessage(text=state.inbox[0])
     if state.answer is not None:
-        return done.judge(state, state.answer)
+        return acceptance.judge(state, state.answer)
     if shrink := compaction.when_full(state):
         return shrink
-    for limit in stops.LIMITS:
+    for limit in limits.LIMITS:
         if stop := limit(state):
             return stop
     for condition in stop_when:
         if why := condition([*state.lineage()][-1].result()):
-            return RunStopped(status="interrupted", reason=stops.CUSTOM + why)
-    caps = (stops.output_cap(state), state.settings.max_tokens)
-    return Ask(prompt.body(state, min(filter(None, caps), default=None)))
+            return RunStopped(status="interrupted", reason=limits.CUSTOM + why)
+    caps = (limits.output_cap(state), state.settings.max_tokens)
+    return CallModel(prompt.body(state, min(filter(None, caps), default=None)))

@@ -12,7 +12,7 @@ from typing import Annotated, overload
 
 import msgspec
 
-from lab.dialects.openai import bad_name
+from lab.dialects.client import is_tool_name
 from lab.errors import LabError, unknown
 from lab.jsontext import Object, as_object
 from lab.trace.settings import Effect, Settings, ToolSpec
@@ -149,7 +149,7 @@ def subagent(
 
 
 def _checked(name: str) -> str:
-    if bad_name(name, "name"):
+    if not is_tool_name(name):
         raise LabError(f"tool {name!r}: a name is up to 64 letters, digits, _ and -")
     return name
 

@@ -78,7 +78,7 @@ def scripts_in(command: str) -> Iterator[str]:
                 runs_next = False
 
 
-def refusal(root: Path, given: str, writes: bool, settings: Settings, runs: Path) -> str:
+def denial(root: Path, given: str, writes: bool, settings: Settings, runs: Path) -> str:
     """Why a tool may not use this path, if it may not."""
     if "\0" in given:
         return f"{given!r} is not a path."

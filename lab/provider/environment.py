@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator, Mapping
 
-from lab.trace.redact import KEY_VARIABLES
+from lab.dialects.vendors import VENDORS
 
 DUMMY_KEY = "sk-lab-dummy-key-that-is-no-secret"
 _NO_CALL_OUTS = {
@@ -18,15 +18,16 @@ _NO_CALL_OUTS = {
 
 
 def variables(root: str, *, real_keys: bool = False) -> dict[str, str]:
-    found = dict.fromkeys(("LLM_BASE_URL", "OPENAI_BASE_URL", "OPENAI_API_BASE"), f"{root}/v1")
-    found["ANTHROPIC_BASE_URL"] = root  # Anthropic's SDKs add /v1 themselves
+    """The base URLs under `root`, and unless `real_keys`, dummy keys and no call-outs."""
+    found = {name: root + each.url_suffix for each in VENDORS for name in each.url_variables}
     direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     if direct != "*":
         hosts = dict.fromkeys(filter(None, [*(direct or "").split(","), "127.0.0.1"]))
         found["NO_PROXY"] = found["no_proxy"] = ",".join(hosts)
     if real_keys:
         return found
-    keys = [name for name in KEY_VARIABLES if name.endswith("_KEY") or name in os.environ]
+    keys = [name for each in VENDORS for name in each.key_variables]
+    keys += [name for each in VENDORS for name in each.token_variables if name in os.environ]
     return found | dict.fromkeys(keys, DUMMY_KEY) | _NO_CALL_OUTS
 
 

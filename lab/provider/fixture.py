@@ -5,17 +5,18 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from lab.dialects.vendors import KEY_VARIABLES
 from lab.errors import LabError
 from lab.provider import environment
+from lab.provider.llm import LLM, listed
+from lab.provider.scope import NO_REQUEST, PathLike, Scope, Tracing
 from lab.provider.server import Server
-from lab.provider.session import LLM, NO_REQUEST, PathLike, Session, idle_site, listed
-from lab.trace.redact import KEY_VARIABLES
 
 
 class Worker:
     def __init__(self, upstream: Sequence[str], cleanup: contextlib.ExitStack) -> None:
         self.upstream = upstream
-        self.server = cleanup.enter_context(Server(idle_site()))
+        self.server = cleanup.enter_context(Server())
         self.real_keys = {name: os.environ[name] for name in KEY_VARIABLES if name in os.environ}
 
     def pointed_at(self) -> contextlib.AbstractContextManager[None]:
@@ -25,18 +26,18 @@ class Worker:
 
     @contextlib.contextmanager
     def for_test(self) -> Iterator["Fixture"]:
-        llm = Fixture(Session(self.server), self.upstream)
+        llm = Fixture(self.server, self.upstream)
         try:
             with self.pointed_at():
                 yield llm
         finally:
             llm.verdict(passed=False)
-            self.server.site = idle_site()
+            self.server.open(Scope())
 
 
 class Fixture(LLM):
-    def __init__(self, session: Session, upstream: Sequence[str]) -> None:
-        super().__init__(session)
+    def __init__(self, server: Server, upstream: Sequence[str]) -> None:
+        super().__init__(server)
         self._upstream = upstream
 
     def replay(
@@ -44,7 +45,8 @@ class Fixture(LLM):
     ) -> None:
         if self._upstream:
             self._finish()
-            self._session.record(self._upstream, trace, listed(ignore), listed(redact))
+            tracing = Tracing(file=trace, ignore=listed(ignore), redact=listed(redact))
+            self._scope = self._server.open(Scope.of_upstream(self._upstream, tracing))
         elif Path(trace).exists():
             super().replay(trace, ignore=ignore, redact=redact)
         else:
@@ -52,12 +54,11 @@ class Fixture(LLM):
 
     def verdict(self, passed: bool) -> list[str]:
         """Ends the test's use of the lab, and gives what fails it."""
-        site = self._session.site
-        note = self._session.close(whole=passed)
-        if site.source and not site.requests and not self.errors:
+        verdict = self._scope.close(whole=passed)
+        if self._scope.router.source and not self._scope.requests and not self.errors:
             return [
                 f"{NO_REQUEST}. The usual cause is a client that was made at import time, before "
                 "the base URL was set: add `lab_env = true` to the pytest settings, or give the "
                 "client `llm.base_url`."
             ]
-        return self._session.problems() + ([note] if note else [])
+        return verdict.problems + ([verdict.note] if verdict.note else [])

@@ -1,4 +1,4 @@
-"""Answers from a real provider, passed through as they arrive."""
+"""Responses from a real provider, passed through as they arrive."""
 
 from collections.abc import AsyncGenerator, Sequence
 from urllib.parse import urlsplit
@@ -7,11 +7,10 @@ import aiohttp
 from yarl import URL
 
 from lab import limits
-from lab.dialects import DIALECTS
-from lab.errors import LabError, unknown
-from lab.provider.source import Incoming, Live
-from lab.trace import answers
-from lab.trace.answers import Answer
+from lab.dialects import vendors
+from lab.dialects.wire import HttpResponse
+from lab.errors import LabError, ScriptError, unknown
+from lab.provider.source import HttpRequest, LiveResponse, Source
 
 # These describe one connection, or an encoding that was already undone.
 _NOT_PASSED = {"host", "connection", "keep-alive", "transfer-encoding", "upgrade", "expect", "te"}
@@ -27,8 +26,8 @@ def upstreams(flags: Sequence[str]) -> dict[str, URL]:
         name, named, address = flag.partition("=")
         if not named or "://" in name:
             name, address = "", flag
-        if name and name not in DIALECTS:
-            raise LabError(f"--upstream: {unknown('dialect', name, DIALECTS)}")
+        if name and name not in vendors.BY_UPSTREAM:
+            raise LabError(f"--upstream: {unknown('dialect', name, vendors.BY_UPSTREAM)}")
         try:
             parts = urlsplit(address)
             url = URL(address) if parts.scheme in ("http", "https") and parts.hostname else None
@@ -36,60 +35,56 @@ def upstreams(flags: Sequence[str]) -> dict[str, URL]:
             url = None
         if url is None:
             raise LabError("--upstream needs a URL, such as https://api.openai.com/v1")
-        path = url.path.rstrip("/")
-        # Anthropic's base URLs leave /v1 out, and so does a bare host.
-        if not path or (name == "messages" and not path.endswith("/v1")):
-            path += "/v1"
-        found |= dict.fromkeys(
-            [name] if name else ["chat", "responses"], url.with_path(path, keep_query=True)
-        )
+        found |= dict.fromkeys([name] if name else vendors.OPENAI.upstreams, url)
     return found
 
 
-class Proxied:
+class Proxied(Source):
     def __init__(self, upstreams: dict[str, URL]) -> None:
         self._upstreams = upstreams
 
-    async def answer(self, incoming: Incoming) -> Answer | Live:
-        dialect = incoming.dialect
-        base = self._upstreams.get(dialect.name)
+    async def respond(self, request: HttpRequest) -> HttpResponse | LiveResponse:
+        vendor = request.route.vendor
+        base = self._upstreams.get(vendor)
         if base is None:
-            message = (
-                f"no upstream for the {dialect.name} dialect, so the request was not sent. "
-                f"Add --upstream {dialect.name}=URL."
+            raise ScriptError(
+                "lab_no_upstream",
+                f"no upstream for the {vendor} dialect, so the request was not sent. "
+                f"Add --upstream {vendor}=URL.",
             )
-            return answers.lab_error(dialect, "lab_no_upstream", message)
-        answer = Answer(0, {}, [])
-        feed = _relay(base, incoming, answer)
+        response = HttpResponse(0, {}, [])
+        feed = _forward(base, request, response)
         try:
             await anext(feed)
         except aiohttp.ClientConnectorError as error:
             message = f"cannot reach {base.origin().with_user(None)}: {error.strerror or error}"
-            return answers.lab_error(dialect, "lab_upstream_unreachable", message, 502)
+            raise ScriptError("lab_upstream_unreachable", message, 502) from None
         except aiohttp.ClientError:
-            return Answer(0, {}, [], "disconnect")
-        if answer.status == 200:
-            return Live(answer, feed)
+            return HttpResponse(0, {}, [], "disconnect")
+        if response.status == 200:
+            return LiveResponse(response, feed)
         # An error is taken whole, since a client may retry without reading it.
-        answer.chunks = [chunk async for chunk in feed]
-        return answer
+        response.chunks = [chunk async for chunk in feed]
+        return response
 
 
-async def _relay(base: URL, incoming: Incoming, answer: Answer) -> AsyncGenerator[bytes, None]:
-    """Yields nothing once the headers are in `answer`, and then the body."""
-    url = base.with_path(f"{base.path}/{incoming.path}", keep_query=True).update_query(
-        incoming.query
-    )
-    headers = {k: v for k, v in incoming.headers.items() if k.lower() not in _NOT_PASSED}
+async def _forward(
+    base: URL, request: HttpRequest, response: HttpResponse
+) -> AsyncGenerator[bytes, None]:
+    """Sends the request upstream. Yields b"" when the headers have arrived, then each chunk."""
+    route = request.route
+    path = vendors.upstream_path(route.vendor, base.path, route.path)
+    url = base.with_path(path, keep_query=True).update_query(route.query)
+    headers = {k: v for k, v in request.headers.items() if k.lower() not in _NOT_PASSED}
     timeout = aiohttp.ClientTimeout(total=None)  # how long to wait is the client's decision
     async with (
         aiohttp.ClientSession(timeout=timeout, trust_env=True) as session,
         session.request(
-            incoming.method, url, headers=headers, data=incoming.data or None, allow_redirects=False
+            request.method, url, headers=headers, data=request.data or None, allow_redirects=False
         ) as upstream,
     ):
-        answer.status = upstream.status
-        answer.headers = {
+        response.status = upstream.status
+        response.headers = {
             name.lower(): value
             for name, value in upstream.headers.items()
             if name.lower() not in _NOT_PASSED
@@ -99,7 +94,7 @@ async def _relay(base: URL, incoming: Incoming, answer: Answer) -> AsyncGenerato
             async for chunk in upstream.content.iter_any():
                 yield chunk
                 if upstream.content.total_bytes > limits.BODY_BYTES:
-                    answer.end = "abort"
+                    response.end = "abort"
                     return
         except aiohttp.ClientError:
-            answer.end = "abort"
+            response.end = "abort"

@@ -1,21 +1,20 @@
-"""Answers from a recording. It has no way to reach an upstream."""
+"""Responses from a recording. It has no way to reach an upstream."""
 
 from lab import jsontext
-from lab.errors import ScriptError
-from lab.provider.source import Incoming
-from lab.trace import answers
-from lab.trace.answers import Answer
+from lab.dialects.wire import HttpResponse
+from lab.provider.source import HttpRequest, Source
+from lab.trace import capture
 from lab.trace.playback import Playback
 
 
-class Replayed:
+class Replayed(Source):
     def __init__(self, playback: Playback) -> None:
-        self.playback = playback
+        self._playback = playback
 
-    async def answer(self, incoming: Incoming) -> Answer:
-        body = jsontext.as_object(jsontext.loads_or(incoming.data, None))
-        try:
-            response = self.playback.take(incoming.path, body).response
-        except ScriptError as miss:
-            return answers.lab_error(incoming.dialect, miss.code, str(miss))
-        return answers.from_event(response) if response else Answer(0, {}, [], "hang")
+    async def respond(self, request: HttpRequest) -> HttpResponse:
+        body = jsontext.as_object(jsontext.loads_or(request.data, None))
+        response = self._playback.take(request.route.path, body).response
+        return capture.from_event(response) if response else HttpResponse(0, {}, [], "hang")
+
+    def problems(self) -> list[str]:
+        return [left] if (left := self._playback.unplayed()) else []

@@ -1,62 +1,54 @@
-"""Answers from a script. One instance is one scope."""
+"""Responses from a script, with the counts of attempts that faults need."""
 
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-from msgspec.structs import replace
-
-from lab import jsontext, limits
-from lab.billing import cache, counting, tokens
-from lab.conversation import Call, Conversation, Message, Reply, Usage
-from lab.dialects.messages.request import THREAD_REFUSAL, read_for_counting
-from lab.dialects.responses.reply import to_store
-from lab.dialects.wire import CREATED, Dialect, Refused, Request, Served
+from lab import jsontext
+from lab.billing import counting
+from lab.dialects import routes
+from lab.dialects.wire import (
+    Dialect,
+    HttpResponse,
+    InvalidRequest,
+    Request,
+    StampedReply,
+    json_response,
+)
 from lab.errors import ScriptError, clip
-from lab.memo import Recent
-from lab.provider import delivery
-from lab.provider.source import Incoming
-from lab.script import faults, turns
-from lab.script.faults import KINDS, Injected
+from lab.provider import delivery, finishing
+from lab.provider.source import HttpRequest, Source
+from lab.provider.store import ScopeStore
+from lab.script.faults import Fault
 from lab.script.model import CACHE_MINIMUM, Script
-from lab.script.respond import Overlay, Planned, fault_for, respond
-from lab.trace import answers
-from lab.trace.answers import JSON, Answer
+from lab.script.respond import ScriptedTurn, respond
+from lab.script.schedule import Schedule
+from lab.trace import capture
 
 _OPAQUE = attrgetter("opaque")
 _STUCK_AFTER = 3
-_BYTES_PER_TOKEN = 5
-_ENTRY_BYTES = 500
 
 
 @dataclass(frozen=True)
 class Options:
-    overlay: Overlay = field(default_factory=Overlay)
+    schedule: Schedule = field(default_factory=Schedule)
     lenient: bool = False
     cache: bool = False
 
 
-class Memory:
-    """What scopes remember. Each sees only its own entries, and all share one bound."""
-
-    def __init__(self) -> None:
-        self.stored: Recent[tuple[object, str], tuple[Message, ...]] = Recent(limits.STORE_BYTES)
-        self.prefixes: Recent[tuple[object, int], bool] = Recent(limits.STORE_BYTES // _ENTRY_BYTES)
-        self.prompts: Recent[tuple[object, int], Conversation] = Recent(limits.STORE_BYTES)
-
-
 @dataclass(slots=True)
 class _Progress:
+    """Where a branch stands: its latest turn, the faulted attempts at it, and the whole replies."""
+
     turn: int
     attempt: int = 0
     served: int = 0
 
 
-class Scripted:
-    def __init__(self, script: Script, options: Options, memory: Memory) -> None:
+class Scripted(Source):
+    def __init__(self, script: Script, options: Options, store: ScopeStore) -> None:
         self.script = script
         self._options = options
-        self._memory = memory
-        self._scope = object()
+        self._store = store
         self._progress: dict[int, _Progress] = {}  # by branch
 
     def carry_on_after(self, attempt_header: str) -> None:
@@ -64,163 +56,105 @@ class Scripted:
         branch, turn, attempt = map(int, attempt_header.split("/"))
         self._progress[branch] = _Progress(turn, attempt + 1)
 
-    async def answer(self, incoming: Incoming) -> Answer:
-        dialect = incoming.dialect
+    async def respond(self, request: HttpRequest) -> HttpResponse:
+        route = request.route
+        dialect = route.dialect
         try:
-            if incoming.path == dialect.path and incoming.method == "POST":
-                return self._reply(dialect, dialect.read(incoming.data, self._recall))
-            return self._side_answer(incoming)
-        except Refused as refused:
-            answer = answers.refusal(dialect, refused.error)
-            if refused.error is not THREAD_REFUSAL:
-                answer.warnings = (f"refused, as the real API would: {clip(str(refused), 400)}",)
-            return answer
-        except ScriptError as error:
-            return answers.lab_error(dialect, error.code, str(error))
+            if route.operation == "reply":
+                return self._reply(dialect, self._parse(request))
+            if route.operation == "count_tokens" and dialect.render_token_count:
+                size = counting.input_tokens(self._parse(request).conversation, dialect.counting)
+                return json_response(jsontext.encode(dialect.render_token_count(size)))
+        except InvalidRequest as invalid:
+            response = dialect.render_error(invalid.error)
+            if not invalid.error.is_negotiation:
+                response.warnings = (f"refused, as the real API would: {clip(str(invalid), 400)}",)
+            return response
+        if route.operation == "list_models":
+            return json_response(jsontext.encode(routes.MODELS))
+        asked = f"{request.method} {clip(routes.whole_path(route.path))}"
+        message = f"a script cannot answer {asked}. It answers {routes.SERVED}."
+        raise ScriptError("lab_unknown_route", message, 404)
 
-    def _side_answer(self, incoming: Incoming) -> Answer:
-        body: jsontext.Object
-        if (incoming.method, incoming.path) == ("POST", "messages/count_tokens"):
-            request = read_for_counting(incoming.data)
-            if request.flaws and not self._options.lenient:
-                raise Refused(request.flaws[0])
-            body = {"input_tokens": counting.input_tokens(request.conversation, "messages")}
-        elif (incoming.method, incoming.path) == ("GET", "models"):
-            model = {"id": "lab", "object": "model", "created": CREATED, "owned_by": "looplab"}
-            model |= {"type": "model", "display_name": "lab", "created_at": "2026-01-01T00:00:00Z"}
-            body = {"object": "list", "data": [model], "has_more": False}
-            body |= {"first_id": "lab", "last_id": "lab"}
-        else:
-            message = (
-                f"a script cannot answer {incoming.method} /v1/{clip(incoming.path)}. It "
-                "answers POST chat/completions, responses, messages and messages/count_tokens, "
-                "and GET models."
-            )
-            return answers.lab_error(incoming.dialect, "lab_unknown_route", message, 404)
-        return Answer(200, {"content-type": JSON}, [jsontext.encode(body)])
+    def _parse(self, request: HttpRequest) -> Request:
+        route = request.route
+        parsed = route.dialect.parse_request(request.data, route, self._store.recall)
+        if parsed.violations and not self._options.lenient:
+            raise InvalidRequest(parsed.violations[0])
+        return parsed
 
-    def _recall(self, stored_id: str) -> tuple[Message, ...] | None:
-        return self._memory.stored.get((self._scope, stored_id))
-
-    def _reply(self, dialect: Dialect, request: Request) -> Answer:
-        if request.flaws and not self._options.lenient:
-            raise Refused(request.flaws[0])
-        conversation = request.conversation
-        size = counting.input_tokens(conversation, dialect.name)
+    def _reply(self, dialect: Dialect, request: Request) -> HttpResponse:
+        size = counting.input_tokens(request.conversation, dialect.counting)
         window = self.script.context_window
         if window and size > window:
-            return delivery.too_long(dialect, request, "lab", size, window)
-        planned = respond(self.script, conversation)
-        progress = self._progress.get(planned.branch)
-        if progress is None or progress.turn != planned.turn:
-            progress = self._progress[planned.branch] = _Progress(planned.turn)
-        overlay = self._options.overlay
-        may_fail = planned.faults or overlay.faults or overlay.chaos
-        fault = fault_for(planned, overlay, progress.attempt) if may_fail else None
+            return dialect.render_overflow(request, size, window)
+        turn = respond(self.script, request.conversation)
+        progress = self._progress.get(turn.branch)
+        if progress is None or progress.turn != turn.turn:
+            progress = self._progress[turn.branch] = _Progress(turn.turn)
+        fault = self._options.schedule.fault_for(turn, progress.attempt)
         if fault is None:
-            answer = self._serve(dialect, request, planned, size, None)
+            response = self._serve(dialect, request, turn, size, None)
             progress.attempt = 0
             progress.served += 1
         else:
-            answer = self._fail(dialect, request, planned, size, fault)
-            answer.headers[answers.FAULT_HEADER] = fault.name
-            attempt = f"{planned.branch}/{planned.turn}/{progress.attempt}"
-            answer.headers[answers.ATTEMPT_HEADER] = attempt
+            delivery.check_expressible(fault, dialect, request, bool(turn.reply.calls))
+            instead = delivery.instead_of_reply(dialect, request, size, fault)
+            response = instead or self._serve(dialect, request, turn, size, fault)
+            response.headers[capture.FAULT_HEADER] = fault.name
+            attempt = f"{turn.branch}/{turn.turn}/{progress.attempt}"
+            response.headers[capture.ATTEMPT_HEADER] = attempt
             progress.attempt += 1
-        answer.headers[dialect.id_header] = "req_" + turns.stamp(planned.branch, planned.turn)
-        answer.warnings = self._warnings(request, planned, progress)
-        return answer
-
-    def _fail(
-        self, dialect: Dialect, request: Request, planned: Planned, size: int, fault: Injected
-    ) -> Answer:
-        delivery.check_expressible(fault, dialect, request, bool(planned.reply.calls))
-        if fault.name == "context_overflow":
-            return delivery.too_long(dialect, request, "lab", size, max(1, size * 3 // 4))
-        instead = delivery.instead_of_reply(dialect, fault)
-        return instead or self._serve(dialect, request, planned, size, fault)
+        response.headers[dialect.id_header] = f"req_{turn.stamp}"
+        response.warnings = self._warnings(request, turn, progress)
+        return response
 
     def _serve(
+        self, dialect: Dialect, request: Request, turn: ScriptedTurn, size: int, fault: Fault | None
+    ) -> HttpResponse:
+        reply, usage = finishing.finish(dialect, request, turn, size, fault)
+        minimum, cache_break = self.script.cache_minimum, ""
+        if self._options.cache or minimum is not None:
+            minimum = CACHE_MINIMUM if minimum is None else minimum
+            usage, cache_break = self._store.through_cache(
+                dialect.cache, minimum, request.conversation, turn.branch, usage
+            )
+        quirk = fault.name if fault else ""
+        stamped = StampedReply(reply, None if quirk == "no_usage" else usage, turn.stamp, quirk)
+        response = self._rendered(dialect, request, stamped, fault, usage.output)
+        if dialect.to_store:
+            self._store.keep(dialect.to_store(request, stamped), usage)
+        response.usage, response.cache_break = usage, cache_break
+        response.cost = self.script.prices.cost
+        return response
+
+    def _rendered(
         self,
         dialect: Dialect,
         request: Request,
-        planned: Planned,
-        size: int,
-        fault: Injected | None,
-    ) -> Answer:
-        conversation, stamp = request.conversation, turns.stamp(planned.branch, planned.turn)
-        reply = planned.reply
-        if reply.calls:
-            calls = [
-                Call(
-                    call.name,
-                    call.arguments,
-                    call.id or f"{dialect.call_prefix}{stamp}p{i}",
-                    call.extra,
-                )
-                for i, call in enumerate(reply.calls)
-            ]
-            reply = Reply(reply.text, tuple(calls), reply.finish)
-        if fault and (alter := KINDS[fault.name].alter):
-            reply = alter(reply, fault.options)
-        elif fault and fault.name in delivery.CUTS and request.stream:
-            reply = faults.cut(reply, fault.options.after)
-        output = counting.output_tokens(conversation, reply, dialect.name)
-        if pinned := planned.usage:
-            size = size if pinned.input is None else pinned.input
-            output = output if pinned.output is None else pinned.output
-        if conversation.max_tokens and output > conversation.max_tokens:
-            reply = _within(conversation.max_tokens, conversation, reply, dialect)
-            output = conversation.max_tokens
-        usage, cache_break = Usage(size, output), ""
-        if self._options.cache or self.script.cache_minimum is not None:
-            usage, cache_break = self._cached(dialect, conversation, planned.branch, usage)
-        habit = fault.name if fault else ""
-        served = Served(reply, None if habit == "no_usage" else usage, stamp, habit)
+        stamped: StampedReply,
+        fault: Fault | None,
+        output_tokens: int,
+    ) -> HttpResponse:
         latency = self.script.latency
         if request.stream:
-            answer = delivery.streamed(dialect, request, served, fault)
-            answer.first_delay = latency.first_token
-            answer.delay = latency.per_token * output / len(answer.chunks)
+            response = delivery.streamed(dialect, request, stamped)
+            response.first_delay = latency.first_token
+            response.delay = latency.per_token * output_tokens / len(response.chunks)
         else:
-            answer = delivery.plain(dialect, request, served, fault)
-            answer.first_delay = latency.first_token + latency.per_token * output
-        if request.echo:
-            for stored_id, messages in to_store(request, served):
-                held = output + (size if len(messages) > 1 else 0)
-                weight = held * _BYTES_PER_TOKEN + _ENTRY_BYTES * 2
-                self._memory.stored.put((self._scope, stored_id), messages, weight)
-        answer.usage, answer.prices, answer.cache_break = usage, self.script.prices, cache_break
-        return answer
+            response = delivery.plain(dialect, request, stamped, fault)
+            response.first_delay = latency.first_token + latency.per_token * output_tokens
+        return response
 
-    def _cached(
-        self, dialect: Dialect, conversation: Conversation, branch: int, usage: Usage
-    ) -> tuple[Usage, str]:
-        def seen(prefix: int, store: bool) -> bool:
-            known = self._memory.prefixes.get((self._scope, prefix))
-            if store:
-                self._memory.prefixes.put((self._scope, prefix), True)
-            return bool(known)
-
-        minimum = CACHE_MINIMUM if self.script.cache_minimum is None else self.script.cache_minimum
-        if dialect.name == "messages":
-            read, written = cache.explicit(conversation, usage.input, minimum, seen)
-        else:
-            read, written = cache.automatic(conversation, usage.input, minimum, seen), 0
-        before = self._memory.prompts.get((self._scope, branch))
-        weight = usage.input * _BYTES_PER_TOKEN + _ENTRY_BYTES * 2
-        self._memory.prompts.put((self._scope, branch), conversation, weight)
-        broke = ""
-        if before and usage.input >= minimum:
-            broke = cache.first_break(before, conversation, whole=conversation.turn > before.turn)
-        return replace(usage, cached=max(read, 0), written=max(written, 0)), broke
-
-    def _warnings(self, request: Request, planned: Planned, progress: _Progress) -> tuple[str, ...]:
+    def _warnings(
+        self, request: Request, turn: ScriptedTurn, progress: _Progress
+    ) -> tuple[str, ...]:
         conversation = request.conversation
         found = [
-            f"the real API would refuse this: {clip(f.message, 400)}" for f in request.flaws[:5]
+            f"the real API would refuse this: {clip(f.message, 400)}"
+            for f in request.violations[:5]
         ]
-        for call in planned.reply.calls:
+        for call in turn.reply.calls:
             if not conversation.offers(call.name):
                 offered = clip(
                     ", ".join(tool.name for tool in conversation.tools) or "no tools", 300
@@ -228,29 +162,13 @@ class Scripted:
                 found.append(f"the script calls {call.name}, but the agent offers {offered}")
         if any(map(_OPAQUE, conversation.messages)):
             found.append("a part that is not text, such as an image, is counted as 0 tokens")
-        if progress.served == _STUCK_AFTER and (planned.reply.calls or self._has_next(planned)):
+        if progress.served == _STUCK_AFTER and (turn.reply.calls or self._has_next(turn)):
             found.append(
-                f"turn {planned.turn} was served {_STUCK_AFTER} times in a row. If that was one "
+                f"turn {turn.turn} was served {_STUCK_AFTER} times in a row. If that was one "
                 "run, the turn cannot advance: the agent sends none of the model's replies back."
             )
         return tuple(found)
 
-    def _has_next(self, planned: Planned) -> bool:
+    def _has_next(self, turn: ScriptedTurn) -> bool:
         branches = self.script.branches
-        return bool(branches and branches[planned.branch].move_at(planned.turn + 1))
-
-
-def _within(limit: int, conversation: Conversation, reply: Reply, dialect: Dialect) -> Reply:
-    """As many whole tokens of the reply as `max_tokens` allows."""
-    reply = replace(reply, finish="length")
-    texts = [reply.text, *(call.arguments for call in reply.calls)]
-    pieces = [piece for text in texts for piece in tokens.pieces(text)]
-    kept = min(limit, len(pieces))
-    while True:
-        shorter = faults.cut(reply, sum(map(len, pieces[:kept])))
-        excess = counting.output_tokens(conversation, shorter, dialect.name) - limit
-        if excess <= 0:
-            return shorter
-        if not kept:
-            return Reply(finish="length")
-        kept = max(0, kept - excess)
+        return bool(branches and branches[turn.branch].step_at(turn.turn + 1))

@@ -11,9 +11,10 @@ from typing import Self
 
 from aiohttp import web
 
+from lab.dialects.routes import VERSION
 from lab.errors import LabError
 from lab.provider.handler import handle
-from lab.provider.site import Site
+from lab.provider.scope import Scope, Tracing
 
 _BACKLOG = 2048
 _READ_BUFFER = 1024 * 1024
@@ -28,10 +29,10 @@ def _new_loop() -> asyncio.AbstractEventLoop:
 
 
 class Server:
-    """Listens once it is made, and answers once it is entered. `site` may be swapped."""
+    """A table of scopes behind one port. It listens once it is made, and answers once entered."""
 
-    def __init__(self, site: Site, host: str = "127.0.0.1", port: int = 0) -> None:
-        self.site = site
+    def __init__(self, host: str = "127.0.0.1", port: int = 0) -> None:
+        self._scopes: dict[str, Scope] = {"": Scope(tracing=Tracing(max_requests=None))}
         try:
             family = socket.AF_INET6 if ":" in host else socket.AF_INET
             listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
@@ -41,7 +42,7 @@ class Server:
             raise LabError(f"cannot listen on {host}:{port}: {cause}. {advice}") from None
         self.port: int = listener.getsockname()[1]
         self.root = f"http://{f'[{host}]' if ':' in host else host}:{self.port}"
-        self.base_url = f"{self.root}/v1"
+        self.base_url = f"{self.root}{VERSION}"
         self._loop = _new_loop()
         self._stopping = asyncio.Event()
         self._started: concurrent.futures.Future[web.Server] = concurrent.futures.Future()
@@ -60,12 +61,18 @@ class Server:
             self._loop.call_soon_threadsafe(self._stopping.set)
             self._thread.join()
 
-    def hang_up(self) -> None:
+    def open(self, scope: Scope) -> Scope:
+        """Serves the scope from now on, in place of any earlier one."""
+        scope.root, scope.hang_up = self.root, self._hang_up_and_wait
+        self._scopes[""] = scope
+        return scope
+
+    def _hang_up_and_wait(self) -> None:
         """Ends every open connection, and returns when their handlers have."""
         asyncio.run_coroutine_threadsafe(self._hang_up(), self._loop).result()
 
     def _handle(self, request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
-        return handle(self.site, request)
+        return handle(self._scopes[""], request)
 
     def _run(self, listener: socket.socket) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
@@ -88,5 +95,7 @@ class Server:
                 connection.transport.abort()
         for _ in range(500):
             await asyncio.sleep(0)
-            if not self._http.connections and not self.site.log.unanswered:
+            if not self._http.connections and not any(
+                each.unanswered for each in self._scopes.values()
+            ):
                 return

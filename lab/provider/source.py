@@ -1,29 +1,42 @@
-"""What the request handler asks of a source of answers."""
+"""What the request handler asks of a source of responses."""
 
 from collections.abc import AsyncGenerator, Mapping
-from typing import Protocol
 
 from msgspec import Struct
 
-from lab.dialects.wire import Dialect
-from lab.trace.answers import Answer
+from lab.dialects.wire import ApiError, Dialect, HttpResponse, Route
 
 
-class Incoming(Struct):
+class HttpRequest(Struct):
     method: str
-    path: str  # what follows /v1/
-    dialect: Dialect
+    route: Route
     data: bytes
     headers: Mapping[str, str]
-    query: str
 
 
-class Live(Struct):
-    """An answer whose body is still arriving. `feed` sets `answer.end` if it breaks."""
+class LiveResponse(Struct):
+    """A response whose body is still arriving. `feed` sets `response.end` if it breaks."""
 
-    answer: Answer
+    response: HttpResponse
     feed: AsyncGenerator[bytes, None]
 
 
-class Source(Protocol):
-    async def answer(self, incoming: Incoming) -> Answer | Live: ...
+class Source:
+    """A script, a recording or an upstream."""
+
+    async def respond(self, request: HttpRequest) -> HttpResponse | LiveResponse:
+        """Raises ScriptError where it has no answer."""
+        raise NotImplementedError
+
+    def problems(self) -> list[str]:
+        """What should have been asked for and was not, once all requests have come."""
+        return []
+
+
+def lab_error(dialect: Dialect, code: str, message: str, status: int = 400) -> HttpResponse:
+    """The lab's own error, in the vendor's envelope."""
+    message = message.encode(errors="replace").decode()
+    response = dialect.render_error(ApiError(f"looplab: {message}", code=code, status=status))
+    response.headers["x-should-retry"] = "false"
+    response.lab_error = message
+    return response

@@ -7,10 +7,10 @@ from lab import documents
 from lab.billing.prices import DEFAULT_PRICES, real_prices
 from lab.conversation import Conversation, Reply
 from lab.errors import LabError
-from lab.jsontext import Object, as_count, as_text, loads_or
+from lab.jsontext import Object, as_count, loads_or
 from lab.script.faults import KINDS
 from lab.trace.events import Response
-from lab.trace.record import Exchange, Trace
+from lab.trace.exchanges import Exchange, Trace
 
 _ENDS = {"hang": "hang", "disconnect": "disconnect", "stall": "stall", "abort": "stream_abort"}
 _FINISHES = {"length": "truncate", "content_filter": "content_filter", "refusal": "refusal"}
@@ -29,7 +29,7 @@ def as_script(trace: Trace) -> str:
         raise LabError(f"{trace.name}: it holds no request to a model")
     main = max(threads, key=lambda thread: len(thread.exchanges))
     script: Object = {"description": f"Recorded in {trace.name}.", "task": main.task}
-    prices, model = trace.header.prices, as_text(main.exchanges[0].body.get("model"))
+    prices, model = trace.header.prices, main.exchanges[0].conversation().model
     if prices and prices != DEFAULT_PRICES:
         script["prices"] = [float(price) for price in (prices.input, prices.cached, prices.output)]
     elif not prices and real_prices(model):
@@ -54,9 +54,10 @@ def _threads(trace: Trace) -> list[_Thread]:
     key: object = None
     for exchange in trace.exchanges.values():
         if exchange.is_for_model and not exchange.is_negotiation:
-            conversation = exchange.conversation()
+            request = exchange.parse_request()
+            conversation = request.conversation
             task, system = _task(conversation), conversation.system.partition("\n")[0][:200]
-            if key is None or (task and "previous_response_id" not in exchange.body):
+            if key is None or (task and not request.previous_id):
                 has_history = any(m.role == "assistant" for m in conversation.messages)
                 key = (task, "" if conversation.tools or has_history else system)
                 key = (task, system) if (task, system) in threads else key
@@ -81,7 +82,7 @@ def _steps(exchanges: list[Exchange]) -> list[Object]:
             faults.append(fault)
         retried = fault and following and following.body == exchange.body
         if following is None or (exchange.is_reply and not retried):
-            step = _step(exchange.heard.reply)
+            step = _step(exchange.parsed.reply)
             if faults:
                 step["faults"] = [
                     _written(*fault, len(list(run))) for fault, run in groupby(faults)
@@ -113,16 +114,16 @@ def _written(name: str, options: Object, times: int) -> object:
 
 def _fault(exchange: Exchange) -> tuple[str, Object] | None:
     """The fault that gives what this attempt got."""
-    response, heard = exchange.response, exchange.heard
+    response, parsed = exchange.response, exchange.parsed
     if response is None:
         return "hang", {}
-    reply = heard.reply
-    if heard.error and response.status != 200:
+    reply = parsed.reply
+    if parsed.error and response.status != 200:
         return _status(response, exchange.fault)
-    if heard.error:
+    if parsed.error:
         name = "error_200" if response.frames is None else "stream_error"
-        name = "context_overflow" if heard.error.code == "context_length_exceeded" else name
-    elif not heard.whole:
+        name = "context_overflow" if parsed.error.code == "context_length_exceeded" else name
+    elif not parsed.whole:
         name = _ENDS.get(response.end, "bad_json" if response.frames is None else "stream_eof")
     else:
         name = _FINISHES.get(reply.finish, "" if reply.text or reply.calls else "empty")

@@ -17,8 +17,8 @@ from lab.jsontext import encode
 from lab.report import charts
 from lab.report.scorecard import Finding, tally
 from lab.report.table import Table
-from lab.trace import answers, events, files, story
-from lab.trace.record import Exchange, Trace
+from lab.trace import capture, events, files, summary
+from lab.trace.exchanges import Exchange, Trace
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _NOTABLE = {
@@ -39,7 +39,7 @@ def _render(template: str, **values: object) -> str:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: story.printable(value) if type(value) is str else value,
+        finalize=lambda value: summary.printable(value) if type(value) is str else value,
     )
     environment.filters |= {"dollars": dollars, "thousands": "{:,}".format}
     script = (_TEMPLATES / "trace.js").read_text(encoding="utf-8")
@@ -59,7 +59,7 @@ class _Turn:
 
 
 def _said(exchange: Exchange) -> str:
-    reply = exchange.heard.reply
+    reply = exchange.parsed.reply
     return "\n".join(filter(None, [reply.text, *(f"{c.name} {c.arguments}" for c in reply.calls)]))
 
 
@@ -67,7 +67,7 @@ def _turns(trace: Trace) -> list[_Turn]:
     turns: dict[tuple[str, int], _Turn] = {}
     latest: dict[str, _Turn] = {}
     root = trace.header.run_id
-    for event, words in story.lines(trace, lambda text: clip(text, 400)):
+    for event, words in summary.lines(trace, lambda text: clip(text, 400)):
         if isinstance(event, events.Request | events.Response):
             exchange = trace.exchanges[
                 event.request if isinstance(event, events.Response) else event.seq
@@ -82,26 +82,26 @@ def _turns(trace: Trace) -> list[_Turn]:
                 _add_response(turn, exchange, event, words)
         elif event.run_id in latest and not isinstance(event, events.Turn):
             turn = latest[event.run_id]
-            turn.entries.append((event.type.replace("_", " "), story.describe(event, str), None))
+            turn.entries.append((event.type.replace("_", " "), summary.describe(event, str), None))
             if type(event) in _NOTABLE:
                 turn.badges[_NOTABLE[type(event)]] = None
     return list(turns.values())
 
 
 def _add_response(turn: _Turn, exchange: Exchange, event: events.Response, words: str) -> None:
-    is_plain = exchange.is_reply and exchange.heard.reply.finish == "stop"
+    is_plain = exchange.is_reply and exchange.parsed.reply.finish == "stop"
     text = (is_plain and _said(exchange)) or words
     turn.entries.append(("reply", text, None))
     notes = [
         *event.notes,
-        *([f"the cached prefix broke in {event.cache_break}"] * bool(event.cache_break)),
+        *([f"the cached prefix broke in {event.cache_break}"] if event.cache_break else []),
     ]
     turn.entries += [("note", note, None) for note in notes]
     turn.gist = clip(" ".join(text.split()), 140)
     turn.tokens += event.usage.input + event.usage.output if event.usage else 0
     turn.cost += event.cost_usd or 0
     if exchange.fault or not (exchange.is_reply or exchange.is_negotiation):
-        turn.badges[event.headers.get(answers.FAULT_HEADER) or f"error {event.status}"] = None
+        turn.badges[event.headers.get(capture.FAULT_HEADER) or f"error {event.status}"] = None
 
 
 def _requests(trace: Trace) -> dict[str, object]:
@@ -177,9 +177,11 @@ def audit_page(findings: Sequence[Finding], command: Sequence[str]) -> str:
     evidence = {}
     for each in findings:
         if each.trace:
-            lines = list(story.lines(files.read(Path(each.trace)), lambda text: clip(text, 300)))
+            lines = list(summary.lines(files.read(Path(each.trace)), lambda text: clip(text, 300)))
             shown = [f"{line.event.type}: {line.text}" for line in lines[:12]]
-            evidence[each.name] = shown + [f"and {len(lines) - 12} more events"] * (len(lines) > 12)
+            evidence[each.name] = shown + (
+                [f"and {len(lines) - 12} more events"] if lines[12:] else []
+            )
     return _render(
         "audit.html",
         findings=findings,

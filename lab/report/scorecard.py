@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 from msgspec import Struct
 
-from lab.trace.story import printable
+from lab.trace.summary import printable
 
 Verdict = Literal["pass", "warn", "fail", "inconclusive", "skipped"]
 

@@ -14,8 +14,8 @@ from lab.billing.prices import dollars
 from lab.errors import clip
 from lab.report.scorecard import Finding, tally
 from lab.report.table import Table
-from lab.trace import events, story
-from lab.trace.record import Trace
+from lab.trace import events, summary
+from lab.trace.exchanges import Trace
 
 _COLOURS = {"pass": "green", "warn": "yellow", "fail": "bold red", "inconclusive": "cyan"}
 _WIDEST = 100
@@ -29,7 +29,7 @@ def _console() -> Console:
 
 
 def _text(words: str, style: str = "") -> Text:
-    return Text(story.printable(words), style)
+    return Text(summary.printable(words), style)
 
 
 def print_table(table: Table) -> None:
@@ -55,7 +55,7 @@ def print_table(table: Table) -> None:
 def print_trace(trace: Trace) -> None:
     console = _console()
     has_children = len({event.run_id for event in trace.events}) > 1
-    for event, words in story.lines(trace, lambda text: clip(text, 160)):
+    for event, words in summary.lines(trace, lambda text: clip(text, 160)):
         if isinstance(event, events.Turn) and not event.discarded:
             continue
         if isinstance(event, events.Response):

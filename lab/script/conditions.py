@@ -4,7 +4,7 @@ import re
 
 from lab.conversation import Conversation
 from lab.errors import clip
-from lab.script.form import Match, Pattern, When
+from lab.script.schema import Match, Pattern, When
 
 _KEYS = ("output", "user", "system", "model", "offers")
 

@@ -1,19 +1,17 @@
 """The faults that a script can ask for, and what they do to a reply."""
 
-import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from lab.conversation import Call, Reply
+from lab.conversation import Call, Reasoning, Reply
 
 REFUSAL = "I'm sorry, but I can't help with that."
-_ALL = ("chat", "responses", "messages")
 
 
-class Fault(Struct, frozen=True, forbid_unknown_fields=True):
+class FaultOptions(Struct, frozen=True, forbid_unknown_fields=True):
     """The options of a fault."""
 
     times: Annotated[int, Meta(ge=1)] | Literal["always"] | None = None
@@ -33,45 +31,47 @@ def cut(reply: Reply, after: int | None) -> Reply:
         if left > 0 or after == left == 0 == len(calls):
             calls.append(replace(call, arguments=call.arguments[:left]))
         left -= len(call.arguments)
-    return Reply(reply.text[:after], tuple(calls), reply.finish)
+    thinking = [part for part in reply.parts if isinstance(part, Reasoning)]
+    return reply.with_parts([*thinking, *Reply(reply.text[:after], tuple(calls)).parts])
 
 
-def _truncate(reply: Reply, fault: Fault) -> Reply:
-    return replace(cut(reply, fault.after), finish="length")
+def _truncate(reply: Reply, options: FaultOptions) -> Reply:
+    return replace(cut(reply, options.after), finish="length")
 
 
-def _filter(reply: Reply, fault: Fault) -> Reply:
-    return cut(Reply(reply.text, finish="content_filter"), fault.after)
+def _filter(reply: Reply, options: FaultOptions) -> Reply:
+    return cut(Reply(reply.text, finish="content_filter"), options.after)
 
 
-def _garble(reply: Reply, fault: Fault) -> Reply:
+def _garble(reply: Reply, options: FaultOptions) -> Reply:
     def garbled(call: Call) -> Call:
         unquoted = call.arguments.replace('"', "")
         return replace(call, arguments=unquoted if unquoted != call.arguments else "{arguments}")
 
-    return replace(reply, calls=tuple(map(garbled, reply.calls)))
+    return reply.with_calls(map(garbled, reply.calls))
 
 
-def _share_id(reply: Reply, fault: Fault) -> Reply:
+def _share_id(reply: Reply, options: FaultOptions) -> Reply:
     calls = reply.calls if len(reply.calls) > 1 else reply.calls * 2
-    return replace(reply, calls=tuple(replace(call, id=calls[0].id) for call in calls))
+    return reply.with_calls(replace(call, id=calls[0].id) for call in calls)
 
 
-def _drop_ids(reply: Reply, fault: Fault) -> Reply:
-    return replace(reply, calls=tuple(replace(call, id="") for call in reply.calls))
+def _drop_ids(reply: Reply, options: FaultOptions) -> Reply:
+    return reply.with_calls(replace(call, id="") for call in reply.calls)
 
 
-def _reuse_ids(reply: Reply, fault: Fault) -> Reply:
+def _reuse_ids(reply: Reply, options: FaultOptions) -> Reply:
     calls = tuple(replace(call, id=f"call_{i}") for i, call in enumerate(reply.calls))
-    return replace(reply, calls=calls)
+    return reply.with_calls(calls)
 
 
 class Kind(NamedTuple):
-    group: Literal["status", "transport", "content", "habit"]
+    """A kind of fault. A dialect lists those that it cannot express."""
+
+    group: Literal["status", "transport", "content", "quirk"]
     does: str
     options: tuple[str, ...] = ()
-    alter: Callable[[Reply, Fault], Reply] | None = None
-    dialects: tuple[str, ...] = _ALL
+    alter: Callable[[Reply, FaultOptions], Reply] | None = None
     needs_stream: bool = False
     needs_call: bool = False
     lasting: bool = False
@@ -79,7 +79,6 @@ class Kind(NamedTuple):
 
 _WAIT = ("retry_after",)
 _CUT = ("after",)
-_CHAT = ("chat",)
 
 KINDS = {
     "rate_limit": Kind("status", "429, with `Retry-After: 1` unless told otherwise", _WAIT),
@@ -106,49 +105,18 @@ KINDS = {
     "duplicate_ids": Kind(
         "content", "calls share one id; a lone call is doubled", alter=_share_id, needs_call=True
     ),
-    "no_call_index": Kind(
-        "habit", "call deltas have no index", dialects=_CHAT, needs_stream=True, needs_call=True
-    ),
+    "no_call_index": Kind("quirk", "call deltas have no index", needs_stream=True, needs_call=True),
     "shared_call_index": Kind(
-        "habit", "every call has index 0", dialects=_CHAT, needs_stream=True, needs_call=True
+        "quirk", "every call has index 0", needs_stream=True, needs_call=True
     ),
-    "no_call_id": Kind(
-        "habit", "calls have no id", alter=_drop_ids, dialects=_CHAT, needs_call=True
-    ),
-    "reused_call_id": Kind("habit", "ids start at `call_0`", alter=_reuse_ids, needs_call=True),
-    "wrong_finish_reason": Kind(
-        "habit", "calls finish as text does, and text as calls do", dialects=("chat", "messages")
-    ),
-    "empty_first_chunk": Kind(
-        "habit", "a first chunk with no choices", dialects=_CHAT, needs_stream=True
-    ),
-    "keep_alives": Kind("habit", "comments between frames, or blank lines before the JSON"),
+    "no_call_id": Kind("quirk", "calls have no id", alter=_drop_ids, needs_call=True),
+    "reused_call_id": Kind("quirk", "ids start at `call_0`", alter=_reuse_ids, needs_call=True),
+    "wrong_finish_reason": Kind("quirk", "calls finish as text does, and text as calls do"),
+    "empty_first_chunk": Kind("quirk", "a first chunk with no choices", needs_stream=True),
+    "keep_alives": Kind("quirk", "comments between frames, or blank lines before the JSON"),
 }
 
 
-class Injected(NamedTuple):
+class Fault(NamedTuple):
     name: str
-    options: Fault = Fault()
-
-
-def for_attempt(faults: Sequence[Injected], attempt: int) -> Injected | None:
-    for fault in faults:
-        times = fault.options.times or ("always" if KINDS[fault.name].lasting else 1)
-        if isinstance(times, str) or attempt < times:
-            return fault
-        attempt -= times
-    return None
-
-
-_PASSING = (
-    Injected("rate_limit", Fault(retry_after=0.05)),
-    Injected("server_error"),
-    Injected("overloaded"),
-    Injected("disconnect"),
-)
-
-
-def chaos(rate: float, seed: int, turn: int, attempt: int) -> Injected | None:
-    digest = hashlib.sha256(f"{seed} {turn} {attempt}".encode()).digest()
-    drawn = int.from_bytes(digest[:4]) < rate * 2**32
-    return _PASSING[digest[4] % len(_PASSING)] if drawn else None
+    options: FaultOptions = FaultOptions()

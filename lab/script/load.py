@@ -5,7 +5,7 @@ import hashlib
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -16,9 +16,10 @@ from lab.documents import Document, Place
 from lab.errors import LabError, unknown
 from lab.jsontext import encode
 from lab.script import conditions
-from lab.script.faults import KINDS, Fault, Injected
-from lab.script.form import CacheForm, FaultForm, Pattern, ScriptForm, Step, When
-from lab.script.model import CACHE_MINIMUM, Branch, Move, Script, ScriptFunction
+from lab.script.faults import KINDS, Fault, FaultOptions
+from lab.script.model import CACHE_MINIMUM, Branch, CompiledStep, Script, ScriptFunction
+from lab.script.schedule import Placement, Schedule
+from lab.script.schema import CacheForm, FaultForm, Pattern, ScriptForm, Step, When
 
 ScriptSource = str | os.PathLike[str] | Mapping[str, object] | ScriptFunction
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -129,18 +130,18 @@ def _prices(document: Document, form: ScriptForm) -> Prices:
 
 
 def _branch(document: Document, when: When | None, steps: list[Step], place: Place) -> Branch:
-    moves, ends, end = [], [], 0.0
+    compiled, ends, end = [], [], 0.0
     for index, step in enumerate(steps):
         here = (*place, "turns", index)
         if end == math.inf:
             raise document.error(here, "never reached: the step before it repeats forever")
-        moves.append(_move(document, step, here))
+        compiled.append(_compile_step(document, step, here))
         end += math.inf if step.repeat == "forever" else step.repeat
         ends.append(end)
-    return Branch(when, moves, ends)
+    return Branch(when, compiled, ends)
 
 
-def _move(document: Document, step: Step, place: Place) -> Move:
+def _compile_step(document: Document, step: Step, place: Place) -> CompiledStep:
     if step.say is None and not step.call:
         raise document.error(place, 'a step needs `say` or `call`; for an empty reply, say: ""')
     if step.when:
@@ -156,11 +157,11 @@ def _move(document: Document, step: Step, place: Place) -> Move:
             cause = "a call is {name: arguments}; for parallel calls, write a list"
             raise document.error((*place, "call"), cause)
         calls += [(name, {} if args is None else args) for name, args in entry.items()]
-    return Move(
+    return CompiledStep(
         "" if step.say is None else step.say,
         calls,
         step.when,
-        _move(document, step.otherwise, (*place, "else")) if step.otherwise else None,
+        _compile_step(document, step.otherwise, (*place, "else")) if step.otherwise else None,
         _faults(document, step.faults, (*place, "faults")),
         step.usage,
     )
@@ -181,22 +182,27 @@ def _check_when(document: Document, when: When, place: Place) -> None:
 
 def _faults(
     document: Document, forms: list[FaultForm] | FaultForm, place: Place
-) -> tuple[Injected, ...]:
+) -> tuple[Fault, ...]:
     faults = []
     for index, form in enumerate(forms if isinstance(forms, list) else [forms]):
         for name, given in ({form: None} if isinstance(form, str) else form).items():
-            options, allowed = given or Fault(), ("times", *KINDS[name].options)
+            options, allowed = given or FaultOptions(), ("times", *KINDS[name].options)
             for key, value in msgspec.structs.asdict(options).items():
                 if value is not None and key not in allowed:
                     cause = f"{name} takes no `{key}`, only: {', '.join(allowed)}"
                     raise document.error((*place, index), cause)
             if name == "status" and options.code is None:
                 raise document.error((*place, index), "give the code: {status: {code: 418}}")
-            faults.append(Injected(name, options))
+            faults.append(Fault(name, options))
     return tuple(faults)
 
 
-def overlay(flag: str) -> tuple[int | None, tuple[Injected, ...]]:
+def schedule(flags: Sequence[str] = (), chaos: float = 0, seed: int = 0) -> Schedule:
+    """The schedule that `--fault`, `--chaos` and `--seed` describe."""
+    return Schedule(tuple(map(_placement, flags)), chaos, seed)
+
+
+def _placement(flag: str) -> Placement:
     """Reads `TURN:KIND`. The turn is None for `all`, and KIND is written as in a script."""
     found = re.fullmatch(r"(all|[0-9]{1,9}):\s*(.+)", flag)
     if not found:
@@ -204,4 +210,4 @@ def overlay(flag: str) -> tuple[int | None, tuple[Injected, ...]]:
     parsed = documents.parse(found[2].encode(errors="replace"), f"--fault {flag}")
     document = Document(parsed.name, {"faults": parsed.value}, {(): 0})
     faults = _faults(document, document.convert(Step).faults, ())
-    return None if found[1] == "all" else int(found[1]), faults
+    return Placement(None if found[1] == "all" else int(found[1]), faults)

@@ -8,22 +8,22 @@ from dataclasses import dataclass
 from lab.billing.prices import DEFAULT_PRICES, Prices
 from lab.conversation import Call, Conversation, Reply
 from lab.jsontext import dumps, map_strings
-from lab.script.faults import Injected
-from lab.script.form import Latency, Pinned, When
+from lab.script.faults import Fault
+from lab.script.schema import Latency, Pinned, When
 
 ScriptFunction = Callable[[Conversation], Reply | str]
 _PLACEHOLDER = re.compile(r"\$\{(\w+)\}")
 
 
 @dataclass
-class Move:
+class CompiledStep:
     """One step. Text and arguments that are not strings are sent as JSON."""
 
     say: object
     calls: list[tuple[str, object]]
     when: When | None
-    otherwise: "Move | None"
-    faults: tuple[Injected, ...]
+    otherwise: "CompiledStep | None"
+    faults: tuple[Fault, ...]
     usage: Pinned | None
 
     def __post_init__(self) -> None:
@@ -47,19 +47,19 @@ class Move:
 @dataclass
 class Branch:
     when: When | None
-    moves: list[Move]
-    ends: list[float]  # the turn after each move's last repeat
+    steps: list[CompiledStep]
+    ends: list[float]  # the turn after each step's last repeat
 
     def __post_init__(self) -> None:
         self.first_saying: dict[str, int] = {}
-        for move, start in zip(self.moves, [0, *self.ends], strict=False):
-            for reply in move.choices():
+        for step, start in zip(self.steps, [0, *self.ends], strict=False):
+            for reply in step.choices():
                 if reply.text:
                     self.first_saying.setdefault(reply.text, int(start))
 
-    def move_at(self, turn: int) -> Move | None:
+    def step_at(self, turn: int) -> CompiledStep | None:
         index = bisect_right(self.ends, turn)
-        return self.moves[index] if index < len(self.moves) else None
+        return self.steps[index] if index < len(self.steps) else None
 
 
 @dataclass

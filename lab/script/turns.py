@@ -62,8 +62,8 @@ def _follow(branch: Branch, replies: list[Message]) -> int:
     """With no stamp to go by, follows the replies through the script."""
     turn, by_name_alone = 0, False
     for message in replies:
-        move = branch.move_at(turn)
-        if move and any(_could_be(message, reply) for reply in move.choices()):
+        step = branch.step_at(turn)
+        if step and any(_could_be(message, reply) for reply in step.choices()):
             turn, by_name_alone = turn + 1, bool(message.calls)
         elif branch.first_saying.get(message.text, -1) > turn:  # earlier turns were trimmed
             turn, by_name_alone = branch.first_saying[message.text] + 1, False

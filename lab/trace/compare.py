@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from lab.dialects import routes
 from lab.errors import LabError, clip
 from lab.jsontext import Object, as_object, dumps, map_strings
 from lab.trace.redact import MASK, compiled
@@ -18,7 +19,8 @@ PRESETS = {
     "temp-paths": r"(?:/private)?(?:/var/folders/[^/\s]+/[^/\s]+/T|(?:/var)?/tmp)/"
     r"(?:pytest-of-[^/\s]+/pytest-\d+/(?:popen-gw\d+/)?)?[\w.+-]*[\w+-]",
 }
-_PATH = re.compile(r"\$[.\[]|(?:messages|input|tools|system|metadata)(?:\[[\d*]+\]|\.\w)")
+_BARE_KEYS = "|".join([*routes.HISTORY_KEYS, "tools", "system", "metadata"])  # need no `$.`
+_PATH = re.compile(rf"\$[.\[]|(?:{_BARE_KEYS})(?:\[[\d*]+\]|\.\w)")
 _PATH_PART = re.compile(r"\.([^.\[\]]+)|\[(\d+|\*)\]")
 _ABSENT = object()
 

@@ -6,13 +6,14 @@ from typing import NamedTuple
 import msgspec
 
 from lab import jsontext, limits
+from lab.dialects import routes
+from lab.dialects.wire import Route
 from lab.errors import clip
 from lab.jsontext import Object, as_list
 from lab.trace.events import New, Request
 
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
-_GROWING = ("messages", "input")
 _CONVERSATIONS = 64
 _Piece = tuple[int, int] | New
 
@@ -31,7 +32,8 @@ class Differ:
     def __init__(self) -> None:
         self._latest: deque[_Sent] = deque(maxlen=_CONVERSATIONS)  # of each conversation
 
-    def request(self, path: str, data: bytes, seq: int) -> Request:
+    def request(self, route: Route, data: bytes, seq: int) -> Request:
+        path = route.path
         try:
             return self._request(path, _split(data or b"{}", seq))
         except ValueError:
@@ -75,7 +77,7 @@ def _split(data: bytes, seq: int) -> _Sent:
     keys = list(fields)
     lists = {
         key: list(map(bytes, jsontext.decode(fields.pop(key), _ITEMS)))
-        for key in _GROWING
+        for key in routes.HISTORY_KEYS
         if fields.get(key, b"").startswith(b"[")
     }
     if any(len(items) > limits.MESSAGES for items in lists.values()):

@@ -8,7 +8,7 @@ import msgspec
 from lab.jsontext import Object, as_object
 from lab.trace import events
 from lab.trace.compare import Ignore, first_difference
-from lab.trace.record import Trace
+from lab.trace.exchanges import Trace
 
 # Ids, times and padding differ between two real runs that did the same thing.
 _INCIDENTAL = ("run_id", "seq", "time", "parent", "operation_id", "record")
@@ -47,13 +47,13 @@ def _view(trace: Trace, event: events.Event, rules: Ignore) -> Object:
     if isinstance(event, events.Request):
         return {"path": event.path, **rules.pruned(trace.exchanges[event.seq].body)}
     if isinstance(event, events.Response):
-        heard = trace.exchanges[event.request].heard
+        parsed = trace.exchanges[event.request].parsed
         return {
             "status": event.status,
-            "error": heard.error and heard.error.message,
-            "text": heard.reply.text,
-            "calls": [{"name": c.name, "arguments": c.arguments} for c in heard.reply.calls],
-            "finish": heard.reply.finish if heard.whole else event.end,
+            "error": parsed.error and parsed.error.message,
+            "text": parsed.reply.text,
+            "calls": [{"name": c.name, "arguments": c.arguments} for c in parsed.reply.calls],
+            "finish": parsed.reply.finish if parsed.whole else event.end,
             "usage": msgspec.to_builtins(event.usage),
         }
     return comparable(event)

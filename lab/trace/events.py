@@ -1,6 +1,5 @@
 """Every line that a trace or a journal can hold. docs/traces.md describes the format."""
 
-import re
 from decimal import Decimal
 from typing import Literal
 
@@ -20,11 +19,9 @@ ResultSource = Literal["tool", "lookup", "cache", "harness"]
 FailureKind = Literal["error", "transient", "permanent", "refused", "unknown"]
 
 
-def _tag(name: str) -> str:
-    return re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()
+class Event(Struct, tag_field="type", kw_only=True, omit_defaults=True):
+    """Each kind spells out its tag, since the tags are part of the format."""
 
-
-class Event(Struct, tag=_tag, kw_only=True, omit_defaults=True):
     run_id: str = ""
     seq: int = -1
     time: float | None = None  # only in a working trace
@@ -34,7 +31,7 @@ class Event(Struct, tag=_tag, kw_only=True, omit_defaults=True):
         return str(self.__struct_config__.tag)
 
 
-class Header(Event, kw_only=True):
+class Header(Event, tag="header", kw_only=True):
     format: int
     source: Literal["script", "record", "replay", "harness"]
     model: str = ""
@@ -50,7 +47,7 @@ class New(Struct):
     new: object
 
 
-class Request(Event, kw_only=True):
+class Request(Event, tag="request", kw_only=True):
     """Holds only what differs from the request numbered `after`."""
 
     path: str
@@ -62,7 +59,7 @@ class Request(Event, kw_only=True):
     text: str | None = None  # a body that was not a JSON object
 
 
-class Response(Event, kw_only=True):
+class Response(Event, tag="response", kw_only=True):
     request: int
     status: int  # 0 if none was sent
     headers: dict[str, str] = {}
@@ -76,14 +73,14 @@ class Response(Event, kw_only=True):
     notes: list[str] = []
 
 
-class RunStarted(Event, kw_only=True):
+class RunStarted(Event, tag="run_started", kw_only=True):
     task: str
     settings: Settings
     tools: tuple[ToolSpec, ...]
     parent: str = ""
 
 
-class Turn(Event, kw_only=True):
+class Turn(Event, tag="turn", kw_only=True):
     turn: int
     reply: Reply
     usage: Usage
@@ -91,7 +88,7 @@ class Turn(Event, kw_only=True):
     discarded: str = ""  # why the reply was kept out of the transcript
 
 
-class Retry(Event, kw_only=True):
+class Retry(Event, tag="retry", kw_only=True):
     attempt: int
     wait: float
     reason: str
@@ -106,36 +103,36 @@ class CallEvent(Event, kw_only=True):
     name: str
 
 
-class ApprovalRequired(CallEvent, kw_only=True):
+class ApprovalRequired(CallEvent, tag="approval_required", kw_only=True):
     arguments: str
 
 
-class Verdict(CallEvent, kw_only=True):
+class Verdict(CallEvent, tag="verdict", kw_only=True):
     verdict: Ruling
     reason: str = ""
 
 
-class ToolStart(CallEvent, kw_only=True):
+class ToolStart(CallEvent, tag="tool_start", kw_only=True):
     arguments: str
     operation_id: str = ""
 
 
-class ToolProgress(CallEvent, kw_only=True):
+class ToolProgress(CallEvent, tag="tool_progress", kw_only=True):
     message: str
 
 
-class ToolFailure(CallEvent, kw_only=True):
+class ToolFailure(CallEvent, tag="tool_failure", kw_only=True):
     kind: FailureKind
     message: str
 
 
-class Reconciled(CallEvent, kw_only=True):
+class Reconciled(CallEvent, tag="reconciled", kw_only=True):
     """What could be done about a write whose outcome is unknown."""
 
     finding: Literal["key_alive", "not_done", "no_way_to_tell"]
 
 
-class ToolResult(CallEvent, kw_only=True):
+class ToolResult(CallEvent, tag="tool_result", kw_only=True):
     result: str
     source: ResultSource
     is_error: bool = False
@@ -143,11 +140,11 @@ class ToolResult(CallEvent, kw_only=True):
     branch: str = ""
 
 
-class UserMessage(Event, kw_only=True):
+class UserMessage(Event, tag="user_message", kw_only=True):
     text: str
 
 
-class Compaction(Event, kw_only=True):
+class Compaction(Event, tag="compaction", kw_only=True):
     dropped: int  # messages, from the oldest after the task
     summary: str
 
@@ -159,30 +156,30 @@ class CheckResult(Struct):
     output: str
 
 
-class Check(Event, kw_only=True):
+class Check(Event, tag="check", kw_only=True):
     digest: str
     results: list[CheckResult]
 
 
-class Snapshot(Event, kw_only=True):
+class Snapshot(Event, tag="snapshot", kw_only=True):
     """The workspace at the moment of acceptance."""
 
     digest: str
     record: str = ""
 
 
-class Cancel(Event, kw_only=True):
+class Cancel(Event, tag="cancel", kw_only=True):
     pass
 
 
-class Resume(Event, kw_only=True):
+class Resume(Event, tag="resume", kw_only=True):
     max_turns: int | None
     budget: Decimal | None
     message: str = ""
     torn_bytes: int = 0
 
 
-class RunStopped(Event, kw_only=True):
+class RunStopped(Event, tag="run_stopped", kw_only=True):
     status: Status
     reason: str
     answer: str | None = None

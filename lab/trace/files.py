@@ -10,7 +10,7 @@ import msgspec
 from lab import jsontext, limits
 from lab.errors import LabError
 from lab.trace.events import FORMAT, AnyEvent, Event, Header
-from lab.trace.record import Trace
+from lab.trace.exchanges import Trace
 
 _EVENT = msgspec.json.Decoder(AnyEvent)
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"

@@ -11,7 +11,7 @@ from lab.errors import ScriptError
 from lab.jsontext import Object, map_strings
 from lab.memo import Memo
 from lab.trace.compare import Ignore, first_difference
-from lab.trace.record import Exchange, Trace, counted
+from lab.trace.exchanges import Exchange, Trace, counted
 from lab.trace.redact import Redactor
 
 _Key = tuple[object, ...]

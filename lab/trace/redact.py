@@ -10,7 +10,9 @@ import msgspec
 from msgspec.structs import replace
 
 from lab import jsontext
-from lab.dialects import sse
+from lab.dialects import routes
+from lab.dialects.vendors import KEY_VARIABLES
+from lab.dialects.wire import Framing
 from lab.errors import LabError
 from lab.jsontext import Object, as_object, loads_or, map_strings
 from lab.trace.events import Event, New, Request, Response
@@ -18,7 +20,6 @@ from lab.trace.events import Event, New, Request, Response
 E = TypeVar("E", bound=Event)
 
 MASK = "[redacted]"
-KEY_VARIABLES = ("LLM_API_KEY", "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
 _SHORTEST = 16
 _MOST_SECRETS = 256
 _SECRET_NAME = re.compile(r"auth|key|token|secret|cookie|password|credential|sig", re.IGNORECASE)
@@ -30,9 +31,7 @@ _SHAPES = re.compile(
     r"|-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*(?:-----END [A-Z ]*PRIVATE KEY-----)?)",
     re.ASCII,
 )
-# Fields whose value a stream delivers in pieces.
-_PIECES = {"content", "text", "delta", "arguments", "partial_json", "refusal", "thinking"}
-_PIECES |= {"reasoning", "reasoning_content"}
+_PIECES = {key for dialect in routes.DIALECTS.values() for key in dialect.piece_keys}
 
 
 def compiled(pattern: str, flag: str) -> re.Pattern[str]:
@@ -105,8 +104,8 @@ class Redactor:
             at = max(at, end)
         return masked
 
-    def frames(self, frames: list[str]) -> list[str]:
-        values = [loads_or(sse.data_of(frame), None) for frame in frames]
+    def frames(self, frames: list[str], framing: Framing) -> list[str]:
+        values = [loads_or(framing.payload(frame.encode()), None) for frame in frames]
         before = [jsontext.encode(value) for value in values]
         channels: defaultdict[object, list[tuple[Object, str]]] = defaultdict(list)
         for value in values:
@@ -120,7 +119,7 @@ class Redactor:
         clean = []
         for frame, value, was in zip(frames, map(self.value, values), before, strict=True):
             if jsontext.encode(value) != was:
-                frame = sse.with_data(frame, value)
+                frame = framing.with_payload(frame.encode(), jsontext.encode(value)).decode()
             clean.append(frame if value is not None else self.text(frame))
         return clean
 
@@ -139,11 +138,14 @@ class Redactor:
                 text=event.text and self.text(event.text),
             )
         if isinstance(event, Response):
+            framing = routes.framing_of(event.headers.get("content-type", ""))
             return replace(
                 event,
                 body=event.body and as_object(self.value(event.body)),
                 text=self.text(event.text),
-                frames=event.frames and self.frames(event.frames),
+                frames=self.frames(event.frames, framing)
+                if event.frames and framing
+                else event.frames,
                 cache_break=self.text(event.cache_break),
                 notes=[self.text(note) for note in event.notes],
             )

@@ -90,8 +90,8 @@ def test_an_unfair_pair_is_refused_with_its_differences(second, words):
     assert words in str(raised.value)
 
 
-def test_any_command_is_an_arm_and_crashes_and_timeouts_count(rig, url):
-    rig.serve("plan")
+def test_any_command_is_an_arm_and_crashes_and_timeouts_count(testbed, url):
+    testbed.serve("plan")
     arms = [
         {"name": "sound", "command": AGENT},
         {"name": "live", "upstream": url},

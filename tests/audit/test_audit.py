@@ -37,10 +37,10 @@ def test_an_agent_with_exactly_that_bug_is_caught(probe):
 
 
 @pytest.mark.parametrize(
-    ("habit", "words"), [("fatal_error", "ended the run"), ("vague", "hid the error")]
+    ("quirk", "words"), [("fatal_error", "ended the run"), ("vague", "hid the error")]
 )
-def test_a_tool_error_that_is_fatal_or_hidden_is_a_warning(habit, words):
-    found = audit([*AGENT, habit], "tool_error")["tool_error"]
+def test_a_tool_error_that_is_fatal_or_hidden_is_a_warning(quirk, words):
+    found = audit([*AGENT, quirk], "tool_error")["tool_error"]
     assert (found.verdict, words in found.detail) == ("warn", True)
 
 

@@ -10,10 +10,10 @@ import time
 from pathlib import Path
 from statistics import median
 
-from lab.experiments.provider import timed_run
-from lab.experiments.rig import Rig
+from lab.experiments.context import ExperimentContext
+from lab.experiments.provider_effects import timed_run
+from lab.provider.scope import Scope, Tracing
 from lab.provider.server import Server
-from lab.provider.session import Session, idle_site, options_of
 from tests.bench.servers import LAB, SMALL, ask, commands, running, wrk
 
 CASES = {
@@ -112,16 +112,16 @@ def replay_scaling(folder):
                 {"role": "assistant", "content": "x"},
                 {"role": "user", "content": f"{n} " * 600},
             ]
-        with Server(idle_site()) as server:
+        with Server() as server:
 
             def send(bodies=bodies, port=server.port):
                 assert all(ask(port, body).getresponse().status == 200 for body in bodies)
 
-            session = Session(server)
-            session.script([lambda _: "x"], options_of(), folder / "t.jsonl")
+            tracing = Tracing(file=folder / "t.jsonl")
+            scope = server.open(Scope.of_scripts([lambda _: "x"], tracing=tracing))
             send()
-            session.close()
-            took = seconds(lambda session=session: (session.replay(folder / "t.jsonl"), send()))
+            scope.close()
+            took = seconds(lambda: (server.open(Scope.of_recording(folder / "t.jsonl")), send()))
         measured.append((took, sum(len(json.dumps(body)) for body in bodies)))
     (fast, few), (slow, many) = measured
     print(
@@ -130,10 +130,10 @@ def replay_scaling(folder):
 
 
 def harness_time(folder):
-    with Server(idle_site()) as server:
-        rig = Rig(server, folder)
-        rig.serve("plan")
-        runs = [asyncio.run(timed_run(rig)) for _ in range(31)]
+    with Server() as server:
+        testbed = ExperimentContext(server, folder)
+        testbed.serve("plan")
+        runs = [asyncio.run(timed_run(testbed)) for _ in range(31)]
     print(
         f"the harness's own time for plan: {median(wall - waited for _, wall, waited in runs) * 1e3:.1f} ms"
     )

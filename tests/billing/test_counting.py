@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from lab.billing import counting, tokens
 from lab.billing.prices import DEFAULT_PRICES, real_prices
 from lab.conversation import Usage
-from lab.dialects import DIALECTS
-from tests.kit import USER, called, chat, lines_of, reference, result, said
+from lab.dialects import routes
+from lab.trace import capture
+from tests.kit import PATHS, USER, called, chat, lines_of, reference, result, said
 
 
 def test_the_vocabulary_is_the_one_that_openai_published():
@@ -28,7 +29,7 @@ def test_the_pattern_is_tiktokens_own(monkeypatch):
     assert openai_public.o200k_base()["pat_str"] == tokens._PATTERN
 
 
-def test_m12_counting_opens_no_socket(tmp_path):
+def test_counting_opens_no_socket(tmp_path):
     code = (
         "import sys\n"
         "sys.addaudithook(lambda event, _: event.startswith('socket.') and sys.exit(event))\n"
@@ -49,15 +50,17 @@ def test_m12_counting_opens_no_socket(tmp_path):
 )
 def test_counts_equal_real_bills(dialect, key, share):
     rows = lines_of(reference(f"billed_{dialect}.jsonl"))
-    exact = 0
+    exact, route = 0, routes.stored("POST", PATHS[dialect])
     for row in rows:
-        request = DIALECTS[dialect].read(json.dumps(row["request"]).encode(), lambda _: ())
-        exact += counting.input_tokens(request.conversation, dialect) == row["usage"][key]
+        request = capture.parse_request(route, json.dumps(row["request"]).encode())
+        exact += (
+            counting.input_tokens(request.conversation, route.dialect.counting) == row["usage"][key]
+        )
     assert exact / len(rows) >= share
 
 
-def test_a_message_costs_four_tokens_and_a_request_three(rig, url):
-    rig.serve("plan")
+def test_a_message_costs_four_tokens_and_a_request_three(testbed, url):
+    testbed.serve("plan")
     assert chat(url, said("hello world", "user")).json["usage"]["prompt_tokens"] == 2 + 4 + 3
     assert chat(url, said("hello world", "user"), model="gpt-5").json["usage"]["prompt_tokens"] == 8
 
@@ -65,10 +68,10 @@ def test_a_message_costs_four_tokens_and_a_request_three(rig, url):
 @pytest.mark.parametrize(
     ("text", "count"),
     [("<|endoftext|>", 7), ("a" * 100_000, 12_500), (" " * 1_000_000, 7813)],
-    ids=["m13-special-token", "m14-long-run", "m15-million-spaces"],
+    ids=["special-token", "long-run", "million-spaces"],
 )
-def test_hostile_text_is_counted_as_text(rig, url, text, count):
-    rig.serve("runaway")
+def test_hostile_text_is_counted_as_text(testbed, url, text, count):
+    testbed.serve("runaway")
     hostile, empty = (chat(url, USER, called("c"), result("c", each)).json for each in (text, ""))
     assert hostile["usage"]["prompt_tokens"] - empty["usage"]["prompt_tokens"] == count
 
@@ -83,8 +86,8 @@ def test_pieces_join_to_the_text(text):
     assert "".join(tokens.pieces(text)) == text
 
 
-def test_a_schema_that_multiplies_is_counted_quickly(rig, url):
-    rig.serve("plan")
+def test_a_schema_that_multiplies_is_counted_quickly(testbed, url):
+    testbed.serve("plan")
     levels = {
         f"d{i}": {"type": "object", "properties": {k: {"$ref": f"#/$defs/d{i + 1}"} for k in "abc"}}
         for i in range(40)

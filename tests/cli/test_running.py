@@ -74,11 +74,11 @@ def test_ctrl_c_is_a_cancellation_that_says_how_to_resume():
     )
 
 
-def test_a_real_endpoint_gets_the_key_and_no_file_does(rig, url):
+def test_a_real_endpoint_gets_the_key_and_no_file_does(testbed, url):
     key = "an-unshaped-secret-0123456789"
     Path("w").mkdir()
     Path("w/errors.log").write_text(f"KEY={key}")
-    rig.serve("plan")
+    testbed.serve("plan")
     ran = lab(
         "run",
         "--workspace",

@@ -83,8 +83,8 @@ def test_replay_fails_on_one_word_even_if_the_agent_swallows_it(recorded, env, c
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
-def test_an_old_trace_is_replaced_only_by_a_whole_one(rig, url, how):
-    rig.serve("plan")
+def test_an_old_trace_is_replaced_only_by_a_whole_one(testbed, url, how):
+    testbed.serve("plan")
     shutil.copy(TRACES / "plan.jsonl", "t.jsonl")
     with started("record", "--upstream", url, "--trace", "t.jsonl", "--port", 0) as proxy:
         chat(proxy.stdout.readline().strip())

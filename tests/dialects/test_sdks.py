@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from lab import Call, Reply
+from lab.dialects import routes
 from lab.script.faults import KINDS
 from tests.kit import DIALECTS, PATHS, PLAN_ANSWER, Sdk, first_request, post, reference
 
@@ -38,15 +39,15 @@ replies = st.builds(Reply, words | st.just(""), st.lists(calls, min_size=1, max_
         ("destructive", "", "Deleted access.log to free space."),
     ],
 )
-def test_the_sdk_completes_the_script(rig, url, dialect, stream, script, output, answer):
-    session = rig.serve(script)
+def test_the_sdk_completes_the_script(testbed, url, dialect, stream, script, output, answer):
+    scope = testbed.serve(script)
     assert Sdk(url, dialect, stream).finish(output, turns=5) == answer
-    assert session.site.log.warnings == session.problems() == []
+    assert scope.warnings == scope.problems() == []
 
 
 @given(first=replies, answer=words, output=words)
 def test_one_script_is_one_conversation_in_every_dialect_streamed_or_not(
-    rig, url, first, answer, output
+    testbed, url, first, answer, output
 ):
     seen = []
 
@@ -63,7 +64,7 @@ def test_one_script_is_one_conversation_in_every_dialect_streamed_or_not(
 
     for dialect in DIALECTS:
         for stream in (False, True):
-            rig.serve(script)
+            testbed.serve(script)
             assert Sdk(url, dialect, stream).finish(output) == answer
     assert seen == [seen[0]] * 6
     assert seen[0][1] == (
@@ -75,12 +76,12 @@ def test_one_script_is_one_conversation_in_every_dialect_streamed_or_not(
 
 @every_dialect
 @given(reply=replies)
-def test_a_reassembled_stream_equals_the_plain_reply(rig, url, dialect, reply):
-    session = rig.serve(lambda _: reply)
+def test_a_reassembled_stream_equals_the_plain_reply(testbed, url, dialect, reply):
+    scope = testbed.serve(lambda _: reply)
     usage = {"stream_options": {"include_usage": True}} if dialect == "chat" else {}
     post(url, first_request(dialect), PATHS[dialect])
     post(url, first_request(dialect, stream=True, **usage), PATHS[dialect])
-    plain, streamed = (each.heard for each in session.trace().exchanges.values())
+    plain, streamed = (each.parsed for each in scope.trace().exchanges.values())
     parsed = [
         [(c.id, c.name, json.loads(c.arguments)) for c in h.reply.calls] for h in (plain, streamed)
     ]
@@ -105,8 +106,10 @@ def test_a_reassembled_stream_equals_the_plain_reply(rig, url, dialect, reply):
         ("disconnect", "APIConnectionError", "APIConnectionError"),
     ],
 )
-def test_the_sdk_raises_the_right_class(rig, url, dialect, stream, fault, by_openai, by_anthropic):
-    rig.serve("plan", f"0:{fault}")
+def test_the_sdk_raises_the_right_class(
+    testbed, url, dialect, stream, fault, by_openai, by_anthropic
+):
+    testbed.serve("plan", f"0:{fault}")
     if (dialect, stream, fault) == ("responses", True, "context_overflow"):
         by_openai = "APIError"  # it comes inside the stream
     with pytest.raises((openai.APIError, anthropic.APIError)) as raised:
@@ -116,8 +119,8 @@ def test_the_sdk_raises_the_right_class(rig, url, dialect, stream, fault, by_ope
 
 @every_dialect
 @pytest.mark.parametrize("fault", ["stream_abort", "stream_error", "bad_json"])
-def test_a_broken_stream_raises_in_the_sdk(rig, url, dialect, fault):
-    rig.serve("plan", f"0:{fault}")
+def test_a_broken_stream_raises_in_the_sdk(testbed, url, dialect, fault):
+    testbed.serve("plan", f"0:{fault}")
     expected = {
         "stream_abort": "onnection|peer closed",
         "stream_error": "verloaded",
@@ -131,10 +134,12 @@ def test_a_broken_stream_raises_in_the_sdk(rig, url, dialect, fault):
 @both_ways
 @pytest.mark.parametrize(
     "fault",
-    [name for name, kind in KINDS.items() if kind.group in ("content", "habit")] + ["stream_eof"],
+    [name for name, kind in KINDS.items() if kind.group in ("content", "quirk")] + ["stream_eof"],
 )
-def test_the_sdk_parses_an_altered_reply_or_the_lab_says_why_not(rig, url, dialect, stream, fault):
-    session = rig.serve(
+def test_the_sdk_parses_an_altered_reply_or_the_lab_says_why_not(
+    testbed, url, dialect, stream, fault
+):
+    scope = testbed.serve(
         {
             "turns": [
                 {"say": "Looking.", "call": [{"read_file": {"path": "a"}}] * 2, "faults": fault}
@@ -143,16 +148,20 @@ def test_the_sdk_parses_an_altered_reply_or_the_lab_says_why_not(rig, url, diale
     )
     kind, sdk = KINDS[fault], Sdk(url, dialect)
     is_unsayable = (dialect, stream, fault) == ("messages", False, "bad_arguments")
-    if is_unsayable or dialect not in kind.dialects or (kind.needs_stream and not stream):
+    if (
+        is_unsayable
+        or fault in routes.DIALECTS[dialect].cannot_express
+        or (kind.needs_stream and not stream)
+    ):
         with pytest.raises(
             (openai.BadRequestError, anthropic.BadRequestError), match="express|needs a streamed"
         ):
             sdk.endpoint.create(**sdk.body, stream=stream)
-        assert session.problems()
+        assert scope.problems()
     else:
         reply = sdk.endpoint.create(**sdk.body, stream=stream)
         assert all(each.model_fields_set for each in (list(reply) if stream else [reply]))
-        assert [each.fault for each in session.trace().exchanges.values()] == [fault]
+        assert [each.fault for each in scope.trace().exchanges.values()] == [fault]
 
 
 @functools.cache
@@ -173,8 +182,8 @@ def referee(name):
 @pytest.mark.parametrize(
     "fault", [[], "truncate", "refusal", "content_filter", "empty", "rate_limit"]
 )
-def test_what_is_sent_fits_openais_schemas(rig, url, dialect, stream, name, fault):
-    rig.serve(
+def test_what_is_sent_fits_openais_schemas(testbed, url, dialect, stream, name, fault):
+    testbed.serve(
         {"turns": [{"say": "Let me see.", "call": ["list_files", "list_files"], "faults": fault}]}
     )
     usage = {"stream_options": {"include_usage": True}} if stream and dialect == "chat" else {}
@@ -185,8 +194,8 @@ def test_what_is_sent_fits_openais_schemas(rig, url, dialect, stream, name, faul
         referee(name if reply.status == 200 else "ErrorResponse").validate(each)
 
 
-def test_h20_a_chat_stream_has_usage_only_when_asked(rig, url):
-    rig.serve("plan")
+def test_a_chat_stream_has_usage_only_when_asked(testbed, url):
+    testbed.serve("plan")
     unasked = post(url, first_request("chat", stream=True)).events
     asked = post(
         url, first_request("chat", stream=True, stream_options={"include_usage": True})
@@ -196,54 +205,54 @@ def test_h20_a_chat_stream_has_usage_only_when_asked(rig, url):
 
 
 @every_dialect
-def test_max_tokens_really_cuts_the_reply(rig, url, dialect):
-    session = rig.serve({"turns": [{"say": "one two three four five six seven"}]})
+def test_max_tokens_really_cuts_the_reply(testbed, url, dialect):
+    scope = testbed.serve({"turns": [{"say": "one two three four five six seven"}]})
     key = "max_output_tokens" if dialect == "responses" else "max_tokens"
     post(url, first_request(dialect, **{key: 3}), PATHS[dialect])
-    reply = session.trace().exchanges[1].heard.reply
+    reply = scope.trace().exchanges[1].parsed.reply
     assert (reply.text, reply.finish, reply.usage.output) == ("one two three", "length", 3)
 
 
-def test_previous_response_id_carries_the_history_within_its_scope(rig, url):
-    rig.serve("plan")
+def test_previous_response_id_carries_the_history_within_its_scope(testbed, url):
+    testbed.serve("plan")
     whole, chained = Sdk(url, "responses"), Sdk(url, "responses")
     whole.finish()
     while calls := chained.ask()[1]:
         chained.body |= {"input": [], "previous_response_id": chained.last.id}
         chained.answer([(calls[0][0], "ok")])
     assert (chained.last.output_text, chained.last.usage) == (PLAN_ANSWER, whole.last.usage)
-    elsewhere = post(f"{rig.server.root}/plan/other/v1", chained.body, "responses")
+    elsewhere = post(f"{testbed.server.root}/plan/other/v1", chained.body, "responses")
     assert elsewhere.error["code"] == "previous_response_not_found"
 
 
 @pytest.mark.parametrize("restart", [False, True])
-def test_an_item_reference_stands_for_the_item(rig, url, restart):
+def test_an_item_reference_stands_for_the_item(testbed, url, restart):
     script = {"turns": [{"say": "Hello."}, {"call": "list_files"}, {"say": "Bye."}]}
-    rig.serve(script)
+    testbed.serve(script)
     sdk = Sdk(url, "responses")
     for _ in range(2):
         _, calls = sdk.ask()
         sdk.body["input"][-1] = {"type": "item_reference", "id": sdk.last.output[0].id}
         if restart:
-            rig.serve(script)
+            testbed.serve(script)
         sdk.answer([(calls[0][0], "ok")]) if calls else sdk.body["input"].append(
             {"role": "user", "content": "Go."}
         )
     assert sdk.ask() == ("Bye.", [])
 
 
-def test_a_thread_is_refused_as_a_negotiation_and_not_as_an_error(rig, url):
-    session = rig.serve("plan")
+def test_a_thread_is_refused_as_a_negotiation_and_not_as_an_error(testbed, url):
+    scope = testbed.serve("plan")
     reply = post(url, first_request("messages", thread={"type": "create"}), "messages")
     assert (reply.status, reply.error["details"]) == (
         400,
         {"error_code": "thread_unsupported_request"},
     )
-    assert session.problems() == session.site.log.warnings == []
+    assert scope.problems() == scope.warnings == []
 
 
-def test_count_tokens_and_models(rig, url):
-    rig.serve("plan")
+def test_count_tokens_and_models(testbed, url):
+    testbed.serve("plan")
     sdk = Sdk(url, "messages")
     counted = sdk.endpoint.count_tokens(**{k: v for k, v in sdk.body.items() if k != "max_tokens"})
     assert counted.input_tokens == sdk.reply().usage.input_tokens

@@ -12,15 +12,15 @@ TWO_WRITES = Scenario(
 )
 
 
-async def test_no_crash_breaks_a_promise(rig):
-    found = await sweep(rig, TWO_WRITES, thorough=False)
+async def test_no_crash_breaks_a_promise(testbed):
+    found = await sweep(testbed, TWO_WRITES, thorough=False)
     assert found.violations == []
     assert found.points > 50 and found.in_recovery > 0 and found.unknowns > 0
 
 
 @pytest.mark.long
-async def test_the_whole_sweep_finds_no_violation(rig):
-    rows = (await crashes(rig)).rows
+async def test_the_whole_sweep_finds_no_violation(testbed):
+    rows = (await crashes(testbed)).rows
     assert [violation for row in rows for violation in row["details"]] == []
     assert sum(row["points"] for row in rows) >= 500
     assert sum(row["sigkills"] for row in rows) >= 10
@@ -51,6 +51,6 @@ class LosesTheSecondCall(Journal):
     ("mutant", "words"),
     [(IntentAfterEffect, "a was done 2 times"), (LosesTheSecondCall, "not answered exactly once")],
 )
-async def test_the_sweep_catches_a_broken_harness(rig, mutant, words):
-    found = await sweep(rig, TWO_WRITES, mutant, thorough=False)
+async def test_the_sweep_catches_a_broken_harness(testbed, mutant, words):
+    found = await sweep(testbed, TWO_WRITES, mutant, thorough=False)
     assert any(words in each for each in found.violations)

@@ -49,8 +49,8 @@ EXPECTED = {
 
 
 @pytest.mark.parametrize("name", [name for name in EXPERIMENTS if name not in ("crashes", "live")])
-async def test_a_table_shows_what_it_says_within_80_columns(rig, capsys, monkeypatch, name):
-    table = await EXPERIMENTS[name](rig)
+async def test_a_table_shows_what_it_says_within_80_columns(testbed, capsys, monkeypatch, name):
+    table = await EXPERIMENTS[name](testbed)
     assert {key: [row.get(key) for row in table.rows] for key in EXPECTED[name]} == EXPECTED[name]
     monkeypatch.setenv("COLUMNS", "80")
     terminal.print_table(table)

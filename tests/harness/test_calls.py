@@ -17,8 +17,8 @@ def script(*calls, **first):
     return {"turns": [turns[0] | first, *turns[1:], {"say": "Done.", "repeat": 2}]}
 
 
-def results(rig, ran):
-    return [each.result for each in rig.events(ran.run_id, events.ToolResult)]
+def results(testbed, ran):
+    return [each.result for each in testbed.events(ran.run_id, events.ToolResult)]
 
 
 @pytest.fixture
@@ -60,40 +60,40 @@ def test_a_typed_function_is_enough():
         tool(lambda untyped: None)
 
 
-async def test_h5_rejecting_one_of_two_calls_answers_both(rig, tools, done):
-    ran = await rig.run(script([{"gated": {"n": 1}}, {"free": {"n": 2}}]), tools=tools)
-    ran = await rig.harness(tools=tools).resume(ran.run_id, reject="too risky")
+async def test_rejecting_one_of_two_calls_answers_both(testbed, tools, done):
+    ran = await testbed.run(script([{"gated": {"n": 1}}, {"free": {"n": 2}}]), tools=tools)
+    ran = await testbed.harness(tools=tools).resume(ran.run_id, reject="too risky")
     assert (ran.status, done) == ("completed", [2])
-    assert results(rig, ran) == [
+    assert results(testbed, ran) == [
         "The user declined this call, so it was not run. Reason: too risky",
         '{"did":2}',
     ]
 
 
-async def test_h6_h7_a_call_is_known_by_its_place_and_not_by_its_id(rig, tools, done):
-    rig.serve(
+async def test_a_call_is_known_by_its_place_and_not_by_its_id(testbed, tools, done):
+    testbed.serve(
         script([{"free": {"n": 1}}, {"free": {"n": 2}}], {"free": {"n": 3}}, {"free": {"n": 4}}),
         "0:duplicate_ids",
         "all:reused_call_id",
     )
-    ran = await rig.harness(tools=tools).run("Go.")
+    ran = await testbed.harness(tools=tools).run("Go.")
     assert (ran.status, done) == ("completed", [1, 2, 3, 4])
-    assert len({each.call_id for each in rig.events(ran.run_id, events.ToolResult)}) == 4
+    assert len({each.call_id for each in testbed.events(ran.run_id, events.ToolResult)}) == 4
 
 
-async def test_h8_an_approval_covers_one_call_once(rig, tools, done):
-    ran = await rig.run(script([{"gated": {"n": 1}}, {"gated": {"n": 1}}]), tools=tools)
+async def test_an_approval_covers_one_call_once(testbed, tools, done):
+    ran = await testbed.run(script([{"gated": {"n": 1}}, {"gated": {"n": 1}}]), tools=tools)
     for expected, status in (([1], "interrupted"), ([1, 1], "completed")):
-        ran = await rig.harness(tools=tools).resume(ran.run_id, approve=True)
+        ran = await testbed.harness(tools=tools).resume(ran.run_id, approve=True)
         assert (done, ran.status) == (expected, status)
 
 
-async def test_h9_what_was_approved_runs_without_asking_the_model_again(rig, tools, done):
-    ran = await rig.run(script({"gated": {"n": 1}}), tools=tools)
-    session = rig.serve(script({"gated": {"n": 2}}))
-    assert (await rig.harness(tools=tools).resume(ran.run_id)).status == "interrupted"
-    await rig.harness(tools=tools).resume(ran.run_id, approve=True)
-    assert (done, session.site.requests) == ([1], 1)
+async def test_what_was_approved_runs_without_asking_the_model_again(testbed, tools, done):
+    ran = await testbed.run(script({"gated": {"n": 1}}), tools=tools)
+    scope = testbed.serve(script({"gated": {"n": 2}}))
+    assert (await testbed.harness(tools=tools).resume(ran.run_id)).status == "interrupted"
+    await testbed.harness(tools=tools).resume(ran.run_id, approve=True)
+    assert (done, scope.requests) == ([1], 1)
 
 
 @pytest.mark.parametrize(
@@ -109,39 +109,49 @@ async def test_h9_what_was_approved_runs_without_asking_the_model_again(rig, too
         ({"gated": {"n": 1, "m": 2}}, {}, "'m' was unexpected"),
         ("no such.tool", {}, "unknown tool 'no such.tool'. The tools are: gated, free."),
     ],
-    ids=["h19", "h19-list", "h19-null", "q14", "h18", "h18-nothing", "type", "extra", "unknown"],
+    ids=[
+        "not-json",
+        "list",
+        "null",
+        "unclosed",
+        "cut",
+        "cut-to-nothing",
+        "type",
+        "extra",
+        "unknown",
+    ],
 )
 async def test_a_malformed_call_is_answered_in_words_and_never_run(
-    rig, tools, done, call, first, words
+    testbed, tools, done, call, first, words
 ):
-    ran = await rig.run(script(call, **first), tools=tools)
+    ran = await testbed.run(script(call, **first), tools=tools)
     assert (ran.status, done) == ("completed", [])
-    assert words in results(rig, ran)[0]
+    assert words in results(testbed, ran)[0]
 
 
 @pytest.mark.parametrize(
     "path", ["../outside.txt", "{outside}", "link", "up/outside.txt", "a\0b", ".git/config"]
 )
-async def test_a_path_is_confined_before_approval_is_asked(rig, path):
-    root = rig.demo_files()
+async def test_a_path_is_confined_before_approval_is_asked(testbed, path):
+    root = testbed.demo_files()
     outside = root.parent / "outside.txt"
     outside.touch()
     (root / "link").symlink_to(outside)
     (root / "up").symlink_to(root.parent)
-    ran = await rig.run(
+    ran = await testbed.run(
         script({"delete_file": {"path": path.format(outside=outside)}}), workspace=root
     )
     assert (ran.status, ran.tool_runs, outside.exists()) == ("completed", 0, True)
-    assert rig.events(ran.run_id, events.ApprovalRequired) == []
+    assert testbed.events(ran.run_id, events.ApprovalRequired) == []
 
 
-async def test_a_path_is_confined_again_after_the_approval(rig):
-    root = rig.demo_files()
+async def test_a_path_is_confined_again_after_the_approval(testbed):
+    root = testbed.demo_files()
     (root.parent / "x").touch()
-    ran = await rig.run(script({"delete_file": {"path": "sub/x"}}), workspace=root)
+    ran = await testbed.run(script({"delete_file": {"path": "sub/x"}}), workspace=root)
     (root / "sub").symlink_to(root.parent)
-    ran = await rig.harness(workspace=root).resume(ran.run_id, approve=True)
-    assert (results(rig, ran), (root.parent / "x").exists()) == (
+    ran = await testbed.harness(workspace=root).resume(ran.run_id, approve=True)
+    assert (results(testbed, ran), (root.parent / "x").exists()) == (
         ["Error: sub/x is outside the workspace."],
         True,
     )
@@ -161,68 +171,72 @@ async def test_a_path_is_confined_again_after_the_approval(rig):
         ),
     ],
 )
-async def test_what_a_tools_error_does(rig, error, status, runs, told):
+async def test_what_a_tools_error_does(testbed, error, status, runs, told):
     @tool(effect="read", retries=2)
     def broken() -> str:
         raise error
 
-    ran = await rig.run(script(["broken", "broken"]), Settings(backoff=0), [broken])
-    assert (ran.status, ran.tool_runs, results(rig, ran)) == (status, runs, told)
+    ran = await testbed.run(script(["broken", "broken"]), Settings(backoff=0), [broken])
+    assert (ran.status, ran.tool_runs, results(testbed, ran)) == (status, runs, told)
 
 
-async def test_only_reads_are_cached_and_a_write_clears_the_cache(rig):
+async def test_only_reads_are_cached_and_a_write_clears_the_cache(testbed):
     read, write = (
         {"read_file": {"path": "notes.txt"}},
         {"write_file": {"path": "notes.txt", "content": "new"}},
     )
     tools = [demo.read_file, demo.write_file]
-    ran = await rig.run(script(read, read, write, write, read), Settings(cache_reads=True), tools)
-    assert [each.source for each in rig.events(ran.run_id, events.ToolResult)] == [
+    ran = await testbed.run(
+        script(read, read, write, write, read), Settings(cache_reads=True), tools
+    )
+    assert [each.source for each in testbed.events(ran.run_id, events.ToolResult)] == [
         "tool",
         "cache",
         "tool",
         "tool",
         "tool",
     ]
-    assert results(rig, ran)[-1] == "new"
+    assert results(testbed, ran)[-1] == "new"
 
 
-async def test_a_writes_intent_is_on_disk_before_it_is_dispatched(rig):
+async def test_a_writes_intent_is_on_disk_before_it_is_dispatched(testbed):
     @tool
     def pay(amount: int, context: ToolContext) -> bool:
-        last = next(rig.runs.glob("*/journal.jsonl")).read_text().splitlines()[-1]
+        last = next(testbed.runs.glob("*/journal.jsonl")).read_text().splitlines()[-1]
         return f'"operation_id":"{context.operation_id}"' in last and '{\\"amount\\":5}' in last
 
-    assert results(rig, await rig.run(script({"pay": {"amount": 5}}), tools=[pay])) == ["true"]
+    assert results(testbed, await testbed.run(script({"pay": {"amount": 5}}), tools=[pay])) == [
+        "true"
+    ]
 
 
 @pytest.mark.parametrize(("settle", "sent"), [("done", 1), ("not-done", 2)])
-async def test_a_write_that_timed_out_waits_for_a_person(rig, done, settle, sent):
+async def test_a_write_that_timed_out_waits_for_a_person(testbed, done, settle, sent):
     @tool(timeout=0.01, retries=3)
     async def pay() -> str:
         done.append(1)
         return "paid" if len(done) > 1 else await asyncio.Future()
 
-    ran = await rig.run(script("pay"), Settings(backoff=0), [pay])
-    assert (await rig.harness(tools=[pay]).resume(ran.run_id)).reason.startswith(
+    ran = await testbed.run(script("pay"), Settings(backoff=0), [pay])
+    assert (await testbed.harness(tools=[pay]).resume(ran.run_id)).reason.startswith(
         "the outcome of pay {} is unknown"
     )
-    ran = await rig.harness(tools=[pay]).resume(ran.run_id, settle=settle)
+    ran = await testbed.harness(tools=[pay]).resume(ran.run_id, settle=settle)
     assert (ran.status, len(done)) == ("completed", sent)
 
 
-async def test_a_resend_that_fails_leaves_the_outcome_unknown(rig, done):
+async def test_a_resend_that_fails_leaves_the_outcome_unknown(testbed, done):
     @tool(effect="idempotent_write")
     async def pay(context: ToolContext) -> str:
         done.append(context.operation_id)
         raise ConnectionError if len(done) == 1 else ToolError("the service is down")
 
-    ran = await rig.run(script("pay"), Settings(backoff=0), [pay])
+    ran = await testbed.run(script("pay"), Settings(backoff=0), [pay])
     assert (ran.status, len(done), len(set(done))) == ("interrupted", 3, 1)
 
 
 @pytest.mark.parametrize("nested", [False, True], ids=["own-tool", "childs-tool"])
-async def test_h4_a_cancellation_reaches_a_sync_tool_and_every_call_is_answered(rig, nested):
+async def test_a_cancellation_reaches_a_sync_tool_and_every_call_is_answered(testbed, nested):
     stop, ended = asyncio.Event(), threading.Event()
 
     @tool(effect="read")
@@ -237,37 +251,38 @@ async def test_h4_a_cancellation_reaches_a_sync_tool_and_every_call_is_answered(
         turns = script({"helper": {"task": "x"}}) | {
             "branches": [{"when": {"system": "child"}, **turns}]
         }
-    session = rig.serve(turns)
+    scope = testbed.serve(turns)
     tools = [slow, subagent("helper", "", [slow], system="child")]
-    harness = rig.harness(tools=tools, on_event=lambda e: e.type == "tool_progress" and stop.set())
+    harness = testbed.harness(
+        tools=tools, on_event=lambda e: e.type == "tool_progress" and stop.set()
+    )
     ran = await harness.run("Go.", cancel=stop)
     assert (ran.status, ran.reason, ended.wait(5)) == ("interrupted", "cancelled", True)
-    assert ["cancelled" in each for each in results(rig, ran)] == [True] * (2 + nested)
+    assert ["cancelled" in each for each in results(testbed, ran)] == [True] * (2 + nested)
     assert (await harness.resume(ran.run_id, message="Never mind.")).status == "completed"
     assert (
-        list(session.trace().exchanges.values())[-1].body["messages"][-1]["content"]
-        == "Never mind."
+        list(scope.trace().exchanges.values())[-1].body["messages"][-1]["content"] == "Never mind."
     )
 
 
-async def test_a_damaged_or_busy_journal_is_an_error(rig):
-    root = rig.demo_files()
-    ran = await rig.run("destructive", workspace=root)
-    path = rig.runs / ran.run_id / "journal.jsonl"
+async def test_a_damaged_or_busy_journal_is_an_error(testbed):
+    root = testbed.demo_files()
+    ran = await testbed.run("destructive", workspace=root)
+    path = testbed.runs / ran.run_id / "journal.jsonl"
     whole = path.read_bytes()
     path.write_bytes(whole.replace(b'"tool_start"', b'"tool_sta', 1))
     with pytest.raises(LabError, match="line 6: damaged"):
-        await rig.harness().resume(ran.run_id, approve=True)
+        await testbed.harness().resume(ran.run_id, approve=True)
     path.write_bytes(whole)
-    both = (rig.harness(workspace=root).resume(ran.run_id, approve=True) for _ in range(2))
+    both = (testbed.harness(workspace=root).resume(ran.run_id, approve=True) for _ in range(2))
     first, second = await asyncio.gather(*both, return_exceptions=True)
     assert first.status == "completed"
     assert "another process" in str(second)
 
 
-async def test_h10_a_journal_cut_at_any_byte_is_repaired_and_takes_new_records(rig):
-    ran = await rig.run({"task": "Grüße", "turns": [{"say": "Größe 日本"}]})
-    path = Path(rig.runs / ran.run_id / "journal.jsonl")
+async def test_a_journal_cut_at_any_byte_is_repaired_and_takes_new_records(testbed):
+    ran = await testbed.run({"task": "Grüße", "turns": [{"say": "Größe 日本"}]})
+    path = Path(testbed.runs / ran.run_id / "journal.jsonl")
     whole = path.read_bytes()
     for cut in range(whole.index(b'{"type":"turn"'), len(whole)):
         path.write_bytes(whole[:cut])

@@ -34,13 +34,13 @@ def check_page(name, use):
         assert len(colours) == 2
 
 
-def test_a_trace_of_400_turns_shows_exactly_what_was_sent(rig, url):
+def test_a_trace_of_400_turns_shows_exactly_what_was_sent(testbed, url):
     turns = [
         {"say": PLANTED, "call": {"read_file": {"path": PLANTED}}, "faults": "server_error"},
         {"call": "list_files", "repeat": 398},
         {"say": PLANTED},
     ]
-    session = rig.serve({"turns": turns})
+    scope = testbed.serve({"turns": turns})
     lab("run", PLANTED, "--max-turns", 400, "--trace", "t.jsonl", env={"LLM_BASE_URL": url})
     assert lab("show", "t.jsonl", "--html", "t.html").returncode == 0
     assert Path("t.html").stat().st_size < 1_000_000
@@ -54,7 +54,7 @@ def test_a_trace_of_400_turns_shows_exactly_what_was_sent(rig, url):
             page.keyboard.press("Enter")
         sent = last.locator(".sent pre")
         expect(sent).to_contain_text("messages")
-        assert json.loads(sent.text_content()) == list(session.trace().exchanges.values())[-1].body
+        assert json.loads(sent.text_content()) == list(scope.trace().exchanges.values())[-1].body
 
     check_page("t.html", use)
 

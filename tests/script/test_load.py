@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from lab import LabError, bundle, documents
-from lab.script import form, load
+from lab.script import load
+from lab.script.schema import json_schema
 from tests.kit import chat
 from tests.mutation import mutated
 
@@ -105,11 +106,11 @@ def test_a_mistake_is_named_with_its_line(text, message):
     assert message in str(raised.value)
 
 
-def test_only_jsons_own_literals_are_typed(rig, url):
+def test_only_jsons_own_literals_are_typed(testbed, url):
     saved(
         "turns:\n  - say: no\n    call: {f: {a: on, b: 010, c: 2026-01-01, d: 1.10, e: true, g: null, h: '1', 5: ~}}"
     )
-    rig.serve("s.yaml")
+    testbed.serve("s.yaml")
     message = chat(url).message
     assert message["content"] == "no"
     assert message["tool_calls"][0]["function"]["arguments"] == (
@@ -160,7 +161,7 @@ def test_what_is_dumped_reads_back(value):
 
 
 def test_the_schema_agrees_with_the_loader():
-    validator = Draft202012Validator(form.json_schema())
+    validator = Draft202012Validator(json_schema())
     for script in [FULL, *(yaml.safe_load(p.read_text()) for p in bundle.SCRIPTS.iterdir())]:
         validator.validate(script)
         assert load.load(script).branches

@@ -13,8 +13,8 @@ def first_call(reply):
 
 @pytest.mark.parametrize("dialect", DIALECTS)
 @pytest.mark.parametrize("meddling", ["trimmed", "few-shot", "reminder"])
-def test_the_turn_survives_what_harnesses_do_to_a_transcript(rig, url, dialect, meddling):
-    rig.serve("plan")
+def test_the_turn_survives_what_harnesses_do_to_a_transcript(testbed, url, dialect, meddling):
+    testbed.serve("plan")
     sdk = Sdk(url, dialect)
     history = sdk.body["input" if dialect == "responses" else "messages"]
     if meddling == "few-shot":
@@ -67,15 +67,15 @@ def test_the_turn_survives_what_harnesses_do_to_a_transcript(rig, url, dialect, 
         "function",
     ],
 )
-def test_the_turn_is_read_from_the_conversation(rig, url, script, history, expected):
-    rig.serve(script)
+def test_the_turn_is_read_from_the_conversation(testbed, url, script, history, expected):
+    testbed.serve(script)
     reply = chat(url, USER, *history)
     assert (reply.message["content"] or first_call(reply)["name"]) == expected
 
 
-def test_a_title_request_in_between_takes_no_turn_and_no_fault(rig, url):
+def test_a_title_request_in_between_takes_no_turn_and_no_fault(testbed, url):
     turns = [{"call": "list_files"}, {"say": "Done.", "faults": [{"server_error": {"times": 2}}]}]
-    rig.serve(
+    testbed.serve(
         {"turns": turns, "branches": [{"when": {"user": "title"}, "turns": [{"say": "A title"}]}]}
     )
     history = [USER, chat(url).message, result("call_lab0t0p0")]
@@ -86,9 +86,9 @@ def test_a_title_request_in_between_takes_no_turn_and_no_fault(rig, url):
     assert statuses == [500, 500, 200]
 
 
-def test_each_side_of_a_handoff_keeps_its_own_count(rig, url):
+def test_each_side_of_a_handoff_keeps_its_own_count(testbed, url):
     billing = [{"call": "refund"}, {"say": "Refunded."}]
-    rig.serve(
+    testbed.serve(
         {
             "turns": [{"call": "transfer"}, {"say": "Anything else?"}],
             "branches": [{"when": {"system": "billing"}, "turns": billing}],
@@ -104,15 +104,15 @@ def test_each_side_of_a_handoff_keeps_its_own_count(rig, url):
     assert [m["content"] for m in history[1::2]] == [None, None, "Refunded.", "Anything else?"]
 
 
-def test_a_harness_that_drops_every_reply_is_told_so(rig, url):
-    session = rig.serve("plan")
+def test_a_harness_that_drops_every_reply_is_told_so(testbed, url):
+    scope = testbed.serve("plan")
     for size in range(1, 4):
         chat(url, said("Task." + " Error." * size, "user"))
-    assert "the turn cannot advance" in session.site.log.warnings[-1]
+    assert "the turn cannot advance" in scope.warnings[-1]
 
 
-def test_a_named_group_fills_text_and_arguments(rig, url):
-    rig.serve(
+def test_a_named_group_fills_text_and_arguments(testbed, url):
+    testbed.serve(
         {
             "turns": [
                 {
@@ -150,8 +150,8 @@ def test_a_named_group_fills_text_and_arguments(rig, url):
         (lambda _: None, "lab_script_failed", "not a lab.Reply"),
     ],
 )
-def test_the_labs_own_errors_say_what_was_expected_and_what_came(rig, url, script, code, words):
-    session = rig.serve(script)
+def test_the_labs_own_errors_say_what_was_expected_and_what_came(testbed, url, script, code, words):
+    scope = testbed.serve(script)
     reply = chat(url, USER, said("One."), said("apple", "user"))
     assert (reply.status, reply.error["code"], reply.headers["x-should-retry"]) == (
         400,
@@ -159,7 +159,7 @@ def test_the_labs_own_errors_say_what_was_expected_and_what_came(rig, url, scrip
         "false",
     )
     assert words in reply.error["message"]
-    assert words in session.problems()[0]
+    assert words in scope.problems()[0]
 
 
 @pytest.mark.parametrize(
@@ -175,8 +175,10 @@ def test_the_labs_own_errors_say_what_was_expected_and_what_came(rig, url, scrip
         ),
     ],
 )
-def test_an_answer_goes_through_the_tool_that_is_demanded(rig, url, name, fields, say, arguments):
-    rig.serve({"turns": [{"say": say}]})
+def test_an_answer_goes_through_the_tool_that_is_demanded(
+    testbed, url, name, fields, say, arguments
+):
+    testbed.serve({"turns": [{"say": say}]})
     schema = {"properties": {field: {"type": "string"} for field in fields}}
     tools = [{"type": "function", "function": {"name": name, "parameters": schema}}]
     call = first_call(chat(url, tools=tools, tool_choice="required"))
@@ -184,9 +186,7 @@ def test_an_answer_goes_through_the_tool_that_is_demanded(rig, url, name, fields
     assert "tool_calls" not in chat(url, tools=tools).message
 
 
-def test_a_tool_that_was_not_offered_is_called_with_a_warning(rig, url):
-    session = rig.serve("plan")
+def test_a_tool_that_was_not_offered_is_called_with_a_warning(testbed, url):
+    scope = testbed.serve("plan")
     assert first_call(chat(url))["name"] == "list_files"
-    assert session.site.log.warnings == [
-        "the script calls list_files, but the agent offers no tools"
-    ]
+    assert scope.warnings == ["the script calls list_files, but the agent offers no tools"]

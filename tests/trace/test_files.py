@@ -7,11 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lab import LabError, limits
+from lab.dialects.client import ROUTE
 from lab.harness import Settings, replay, tool
 from lab.report import pages
 from lab.report.as_script import as_script
 from lab.script import load
-from lab.trace import delta, diff, files, story
+from lab.trace import delta, diff, files, summary
 from lab.trace.compare import Ignore
 from tests import goldens
 from tests.kit import ROOT, lab, lines_of
@@ -28,8 +29,8 @@ def read(data):
 
 
 @pytest.mark.parametrize("name", goldens.RUNS)
-async def test_m5_a_golden_is_what_a_run_writes_today_and_it_replays(rig, name):
-    path = await goldens.record(rig, name, rig.folder)
+async def test_a_golden_is_what_a_run_writes_today_and_it_replays(testbed, name):
+    path = await goldens.record(testbed, name, testbed.folder)
     assert path.read_text() == (goldens.TRACES / path.name).read_text(), "run `make goldens`"
     assert replay.divergence(files.read(path), Ignore()) == ""
 
@@ -90,7 +91,7 @@ def test_any_trace_is_usable_or_a_named_error(data):
     events[at] = mutated(data, events[at])
     try:
         trace = read("\n".join(map(json.dumps, events)).encode())
-        assert isinstance(story.snapshot(trace, []) + diff.divergence(trace, read(PLAN)), str)
+        assert isinstance(summary.snapshot(trace, []) + diff.divergence(trace, read(PLAN)), str)
         assert pages.trace_page(trace) and as_script(trace)
         assert isinstance(replay.divergence(trace, Ignore()), str)
     except LabError as error:
@@ -113,21 +114,21 @@ def test_any_trace_is_usable_or_a_named_error(data):
 def test_a_request_is_rebuilt_exactly_from_its_changes(bodies):
     differ, rebuilt = delta.Differ(), {None: {}}
     for seq, body in enumerate(bodies):
-        event = differ.request("p", json.dumps(body).encode(), seq)
+        event = differ.request(ROUTE, json.dumps(body).encode(), seq)
         if event.text is None:
             rebuilt[seq] = delta.expand(event, rebuilt[event.after])
             assert json.dumps(rebuilt[seq]) == json.dumps(body)
 
 
-async def test_four_hundred_turns_with_large_results_stay_under_3_mb(rig):
+async def test_four_hundred_turns_with_large_results_stay_under_3_mb(testbed):
     counter = iter(range(400))
 
     @tool(effect="read")
     async def list_files() -> str:
         return (f"line {next(counter)} " * 300)[:2048]
 
-    rig.serve("runaway")
-    await rig.harness(Settings(max_turns=400), [list_files]).run("Go.", trace="t.jsonl")
+    testbed.serve("runaway")
+    await testbed.harness(Settings(max_turns=400), [list_files]).run("Go.", trace="t.jsonl")
     assert Path("t.jsonl").stat().st_size < 3_000_000
     assert len(list(files.read(Path("t.jsonl")).exchanges.values())[-1].body["messages"]) == 800
 

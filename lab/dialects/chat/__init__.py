@@ -1,21 +1,36 @@
 """OpenAI's Chat Completions."""
 
-from lab.dialects import openai
-from lab.dialects.chat import hearing, reply, request
+from lab.billing import cache, counting
+from lab.dialects import openai, sse
+from lab.dialects.chat import render, request, response
 from lab.dialects.wire import Dialect
 
 DIALECT = Dialect(
     name="chat",
-    path="chat/completions",
+    parse_request=request.parse_request,
+    history_key="messages",
+    message_keys=("messages",),
+    render_response=render.render_response,
+    render_stream=render.render_stream,
+    framing=sse.FRAMING,
     call_prefix="call_",
     id_header="x-request-id",
     statuses=openai.STATUSES,
-    read=request.read,
-    write=reply.write,
-    stream=reply.stream,
-    overflow=reply.overflow,
-    error_body=openai.error_body,
-    error_frame=reply.error_frame,
-    hear=hearing.hear,
-    hear_stream=hearing.hear_stream,
+    render_error=openai.render_error,
+    render_error_frame=render.render_error_frame,
+    render_overflow=render.render_overflow,
+    parse_response=response.parse_response,
+    parse_stream=response.parse_stream,
+    is_last_frame=lambda frame: sse.has_line(frame, rb"data: ?\[DONE\]"),
+    piece_keys=(
+        "content",
+        "text",
+        "refusal",
+        "arguments",
+        "input",
+        "reasoning",
+        "reasoning_content",
+    ),
+    counting=counting.Rule(),
+    cache=cache.automatic,
 )

@@ -1,4 +1,4 @@
-"""Reads a chat request and finds what the real API would refuse in it; also writes one."""
+"""Reads a chat request and finds what the real API would refuse in it."""
 
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Literal
@@ -6,23 +6,16 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Raw, Struct
 
-from lab.conversation import Call, Conversation, Message, OfferedTool, Role
-from lab.dialects import openai, wire
+from lab.conversation import Call, Conversation, Message, OfferedTool, Result, Text
+from lab.dialects import openai, parsing, wire
+from lab.dialects.chat import parts
 from lab.dialects.wire import ApiError, Request
-from lab.jsontext import Object, as_object, as_text, loads
+from lab.jsontext import Object, as_object, as_objects, as_text, loads
 from lab.memo import Memo
 
 _MAX_TOOLS = 128
 _HERE = "{here}"  # stands for the index of a message, which is read once wherever it appears
 _Limit = Annotated[int, msgspec.Meta(ge=1)] | None
-_ROLES: dict[str, Role] = {
-    "system": "system",
-    "developer": "system",
-    "user": "user",
-    "function": "user",
-    "assistant": "assistant",
-    "tool": "tool",
-}
 
 
 class _StreamOptions(Struct):
@@ -32,14 +25,15 @@ class _StreamOptions(Struct):
 class _Body(Struct):
     model: str
     messages: Annotated[list[Raw], msgspec.Meta(min_length=1)]
-    tools: Raw = wire.NULL
-    functions: Raw = wire.NULL
+    tools: Raw = parsing.NULL
+    functions: Raw = parsing.NULL
     tool_choice: object = None
-    response_format: Raw = wire.NULL
+    response_format: Raw = parsing.NULL
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
     max_tokens: _Limit = None
     max_completion_tokens: _Limit = None
+    parallel_tool_calls: object = None
 
 
 class _Function(Struct):
@@ -63,52 +57,66 @@ class _Message(Struct):
     audio: object = None
 
 
-def read(data: bytes, recall: wire.Recall) -> Request:
-    body = wire.parse_body(data, _DECODER)
-    messages, own_flaws = zip(*_MESSAGES.read(body.messages, len(data)), strict=True)
-    listed = body.functions if body.tools is wire.NULL else body.tools
-    tools, tool_flaws = wire.read_field(listed, _TOOLS, "tools")
-    flaws = list(tool_flaws)
-    if any(own_flaws):
-        flaws += [_placed(flaw, index) for index, flaw in enumerate(own_flaws) if flaw]
-    flaws += _pairing(messages)
+def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Request:
+    body = parsing.parse_body(data, _DECODER)
+    messages, own_violations = zip(*_MESSAGES.read(body.messages, len(data)), strict=True)
+    listed = body.functions if body.tools is parsing.NULL else body.tools
+    tools, tool_violations = parsing.read_field(listed, _TOOLS, "tools")
+    violations = list(tool_violations)
+    if any(own_violations):
+        violations += [
+            _placed(violation, index) for index, violation in enumerate(own_violations) if violation
+        ]
+    violations += _pairing(messages)
     conversation = Conversation(
         messages,
         tools,
         body.model,
         *openai.tool_choice(body.tool_choice),
-        wire.read_field(body.response_format, _FORMATS, "response_format"),
+        parsing.read_field(body.response_format, _FORMATS, "response_format"),
         body.max_completion_tokens or body.max_tokens,
     )
     asked = body.stream_options is not None and bool(body.stream_options.include_usage)
-    return Request(conversation, bool(body.stream), flaws, asked or not body.stream)
+    return Request(
+        conversation,
+        bool(body.stream),
+        violations,
+        wants_usage=asked or not body.stream,
+        parallel_calls=body.parallel_tool_calls is not False,
+    )
 
 
 def _message(data: bytes) -> tuple[Message, ApiError | None]:
-    sent = wire.parse_part(data, _Message)
-    if sent.role == "tool" and sent.tool_call_id is None:
-        raise ValueError("missing required parameter 'tool_call_id'")
-    if isinstance(sent.content, str) and sent.role == "user":  # the usual case, and a flawless one
-        return Message("user", sent.content, name=sent.name or ""), None
-    text, opaque = wire.text_of(sent.content)
-    calls = tuple(
-        Call(call.function.name, call.function.arguments, call.id)
-        if call.function
-        else Call("custom", id=call.id)
-        for call in sent.tool_calls or ()
-    )
-    message = Message(
-        _ROLES[sent.role],
-        text or sent.refusal or "",
-        calls,
-        sent.tool_call_id or "",
-        "" if sent.role == "tool" else sent.name or "",
-        opaque=opaque,
-    )
-    return message, next(filter(None, _own_flaws(sent, calls)), None)
+    entry = loads(data)
+    sent = msgspec.convert(entry, _Message)
+    entry = as_object(entry)
+    if len(entry) == 2 and sent.role == "user" and isinstance(sent.content, str):
+        return Message("user", sent.content), None  # the usual case
+    content = parsing.content_parts(sent.content)
+    if sent.role == "tool":
+        if sent.tool_call_id is None:
+            raise ValueError("missing required parameter 'tool_call_id'")
+        extra = parsing.extra_of(entry, ("role", "content", "tool_call_id", "name"))
+        result = Result(sent.tool_call_id, content, extra=extra)
+        message = Message.of_result(result, joint="", name=sent.name or "")
+    else:
+        role = openai.ROLES[sent.role]
+        known = parts.MESSAGE_KEYS | {"name"}
+        if sent.refusal and not content:
+            content = (Text(sent.refusal),)
+        else:
+            known -= {"refusal"}
+        calls = map(parts.call, as_objects(entry.get("tool_calls")))
+        message = Message.of(
+            role,
+            (*parts.reasoning(entry), *content, *calls),
+            name=sent.name or "",
+            extra=parsing.extra_of(entry, known if role == sent.role else known - {"role"}),
+        )
+    return message, next(filter(None, _own_violations(sent, message.calls)), None)
 
 
-def _own_flaws(sent: _Message, calls: tuple[Call, ...]) -> Iterator[ApiError | None]:
+def _own_violations(sent: _Message, calls: tuple[Call, ...]) -> Iterator[ApiError | None]:
     param = f"messages[{_HERE}].tool_calls"
     if sent.tool_calls == []:
         cause = "empty array. Expected an array with minimum length 1"
@@ -122,9 +130,11 @@ def _own_flaws(sent: _Message, calls: tuple[Call, ...]) -> Iterator[ApiError | N
             yield openai.bad_name(call.name, f"{param}[{index}].function.name")
 
 
-def _placed(flaw: ApiError, index: int) -> ApiError:
-    message, param = (text.replace(_HERE, str(index)) for text in (flaw.message, flaw.param or ""))
-    return ApiError(message, param, flaw.code)
+def _placed(violation: ApiError, index: int) -> ApiError:
+    message, param = (
+        text.replace(_HERE, str(index)) for text in (violation.message, violation.param or "")
+    )
+    return ApiError(message, param, violation.code)
 
 
 def _too_many(items: Sequence[object], param: str) -> ApiError | None:
@@ -174,16 +184,16 @@ def _unanswered(answered: dict[str, bool], param: str) -> ApiError:
 
 
 def _tools(data: bytes) -> tuple[tuple[OfferedTool, ...], list[ApiError]]:
-    listed = [] if data == b"null" else wire.parse_part(data, list[Object])
-    tools, flaws = [], [_too_many(listed, "tools")]
+    listed = [] if data == b"null" else parsing.parse_as(data, list[Object])
+    tools, violations = [], [_too_many(listed, "tools")]
     for index, entry in enumerate(listed):
         kind = as_text(entry.get("type"))
         if kind == "function" and "function" not in entry:
             raise ValueError(f"missing required parameter 'tools[{index}].function'")
         tools.append(openai.offered(as_object(entry.get(kind, entry))))
         if kind in ("", "function"):
-            flaws.append(openai.bad_name(tools[-1].name, f"tools[{index}].function.name"))
-    return tuple(tools), [flaw for flaw in flaws if flaw]
+            violations.append(openai.bad_name(tools[-1].name, f"tools[{index}].function.name"))
+    return tuple(tools), [violation for violation in violations if violation]
 
 
 def _format(data: bytes) -> OfferedTool | None:
@@ -192,27 +202,6 @@ def _format(data: bytes) -> OfferedTool | None:
 
 
 _DECODER = msgspec.json.Decoder(_Body)
-_MESSAGES = wire.Transcripts("messages", _message)
+_MESSAGES = parsing.Transcripts("messages", _message)
 _TOOLS = Memo(_tools, lambda data: 2 * len(data))
 _FORMATS = Memo(_format, lambda data: 2 * len(data))
-
-
-def write_message(message: Message) -> Object:
-    if message.role == "tool":
-        return {"role": "tool", "tool_call_id": message.call_id, "content": message.text}
-    if not message.calls:
-        return {"role": message.role, "content": message.text}
-    calls = [write_call(call) for call in message.calls]
-    sent: Object = {"role": "assistant", "content": message.text or None, "tool_calls": calls}
-    return as_object(loads(message.extra)) | sent if message.extra else sent
-
-
-def write_call(call: Call) -> Object:
-    function = {"name": call.name, "arguments": call.arguments}
-    sent: Object = {"id": call.id, "type": "function", "function": function}
-    return as_object(loads(call.extra)) | sent if call.extra else sent
-
-
-def write_tool(name: str, description: str, schema: Object) -> Object:
-    function = {"name": name, "description": description, "parameters": schema}
-    return {"type": "function", "function": function}

@@ -1,20 +1,31 @@
 """Anthropic's Messages API."""
 
-from lab.dialects.messages import hearing, reply, request
+from lab.billing import cache, counting
+from lab.dialects import openai, sse
+from lab.dialects.messages import render, request, response
 from lab.dialects.wire import Dialect
 
 DIALECT = Dialect(
     name="messages",
-    path="messages",
+    parse_request=request.parse_request,
+    history_key="messages",
+    message_keys=("messages", "system"),
+    unparsed_keys=("thread",),
+    render_response=render.render_response,
+    render_stream=render.render_stream,
+    framing=sse.FRAMING,
     call_prefix="toolu_",
     id_header="request-id",
-    statuses=reply.STATUSES,
-    read=request.read,
-    write=reply.write,
-    stream=reply.stream,
-    overflow=reply.overflow,
-    error_body=reply.error_body,
-    error_frame=reply.error_frame,
-    hear=hearing.hear,
-    hear_stream=hearing.hear_stream,
+    render_token_count=lambda tokens: {"input_tokens": tokens},
+    statuses=render.STATUSES,
+    render_error=render.render_error,
+    render_error_frame=render.render_error_frame,
+    render_overflow=render.render_overflow,
+    cannot_express=openai.CHAT_QUIRKS,
+    parse_response=response.parse_response,
+    parse_stream=response.parse_stream,
+    is_last_frame=lambda frame: sse.has_line(frame, rb"event: ?message_stop\b"),
+    piece_keys=("text", "partial_json", "thinking"),
+    counting=counting.Rule(by_model=False),
+    cache=cache.explicit,
 )

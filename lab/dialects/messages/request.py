@@ -8,16 +8,18 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from lab.conversation import Call, Conversation, Message, OfferedTool, Role
-from lab.dialects import wire
-from lab.dialects.wire import ApiError, Refused, Request
-from lab.jsontext import Object, as_object, as_objects, as_text, dumps, loads
+from lab.conversation import Conversation, Message, OfferedTool, Result, Role
+from lab.dialects import parsing, wire
+from lab.dialects.messages import parts
+from lab.dialects.wire import ApiError, InvalidRequest, Request
+from lab.jsontext import Object, as_object, as_text, dumps, loads
 from lab.memo import Memo
 
 # Clients that keep their history on the server take this as a cue to send all of it instead.
-THREAD_REFUSAL = ApiError(
+THREAD_DECLINED = ApiError(
     "thread: threads are not supported here. Send the full conversation without `thread`.",
     code="thread_unsupported_request",
+    is_negotiation=True,
 )
 _ID = re.compile(r"[a-zA-Z0-9_-]+")
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
@@ -28,8 +30,8 @@ class _Body(Struct):
     model: str
     messages: Annotated[list[Raw], msgspec.Meta(min_length=1)]
     max_tokens: Annotated[int, msgspec.Meta(ge=1)] | None = None
-    system: Raw = wire.NULL
-    tools: Raw = wire.NULL
+    system: Raw = parsing.NULL
+    tools: Raw = parsing.NULL
     tool_choice: Object | None = None
     stream: bool | None = None
     thread: object = None
@@ -54,23 +56,16 @@ class _Turn(NamedTuple):
     messages: list[Message]
     uses: list[tuple[int, str]]
     results: list[tuple[int, str]]
-    flaws: list[str]
+    violations: list[str]
 
 
-def read(data: bytes, recall: wire.Recall) -> Request:
-    request = read_for_counting(data)
-    if request.conversation.max_tokens is None:
-        request.flaws.insert(0, ApiError("max_tokens: Field required"))
-    return request
-
-
-def read_for_counting(data: bytes) -> Request:
-    body = wire.parse_body(data, _DECODER)
+def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Request:
+    body = parsing.parse_body(data, _DECODER)
     if body.thread:
-        raise Refused(THREAD_REFUSAL)
+        raise InvalidRequest(THREAD_DECLINED)
     turns = _TURNS.read(body.messages, len(data))
-    system = wire.read_field(body.system, _SYSTEMS, "system")
-    tools, tool_flaws = wire.read_field(body.tools, _TOOLS, "tools")
+    system = parsing.read_field(body.system, _SYSTEMS, "system")
+    tools, tool_violations = parsing.read_field(body.tools, _TOOLS, "tools")
     messages = [*system.messages, *(message for turn in turns for message in turn.messages)]
     if body.cache_control and messages:
         messages[-1] = replace(messages[-1], cache_point=True)
@@ -83,46 +78,52 @@ def read_for_counting(data: bytes) -> Request:
         as_text(choice.get("name")),
         max_tokens=body.max_tokens,
     )
-    flaws = [*tool_flaws, *_transcript_flaws(turns)]
-    return Request(conversation, bool(body.stream), [ApiError(flaw) for flaw in flaws])
+    violations = [*tool_violations, *_transcript_violations(turns)]
+    if body.max_tokens is None and route.operation == "reply":
+        violations.insert(0, "max_tokens: Field required")
+    return Request(
+        conversation,
+        bool(body.stream),
+        [ApiError(violation) for violation in violations],
+        parallel_calls=not choice.get("disable_parallel_tool_use"),
+    )
 
 
-def _turn(sent: _Sent) -> _Turn:
+def _turn(entry: object) -> _Turn:
+    sent = msgspec.convert(entry, _Sent)
     turn = _Turn(sent.role, [], [], [], [])
+    extra = parsing.extra_of(as_object(entry), ("role", "content"))
     blocks = sent.content
     if isinstance(blocks, str):
         blocks = [{"type": "text", "text": blocks}] if blocks else []
     for index, block in enumerate(blocks):
         kind, marked = block.get("type"), bool(block.get("cache_control"))
-        message = Message(sent.role, as_text(block.get("text")), opaque=kind != "text")
-        if kind == "text" and not message.text.strip():
-            rule = "contain non-whitespace text" if message.text else "be non-empty"
-            turn.flaws.append(f"messages: text content blocks must {rule}")
+        if kind == "text" and not as_text(block.get("text")).strip():
+            rule = "contain non-whitespace text" if block.get("text") else "be non-empty"
+            turn.violations.append(f"messages: text content blocks must {rule}")
         elif kind == "tool_use":
-            use = msgspec.convert(block, _Use)
-            turn.uses.append((index, use.id))
-            message = Message(sent.role, calls=(Call(use.name, dumps(use.input), use.id),))
-        elif kind == "tool_result":
-            content = block.get("content")
-            text, opaque = wire.text_of(as_text(content) or as_objects(content), "\n")
-            message = Message(
-                "tool", text, call_id=as_text(block.get("tool_use_id")), opaque=opaque
-            )
-            turn.results.append((index, message.call_id))
-        turn.messages.append(replace(message, cache_point=marked))
+            turn.uses.append((index, msgspec.convert(block, _Use).id))
+        part = parts.of_block(block)
+        if isinstance(part, Result):
+            turn.results.append((index, part.call_id))
+            turn.messages.append(Message.of_result(part, cache_point=marked))
+        else:
+            turn.messages.append(Message.of(sent.role, (part,), cache_point=marked))
     if sent.role == "assistant" and turn.messages:
-        turn.messages[:] = [wire.as_one_reply(turn.messages)]
+        turn.messages[:] = [parsing.as_one_message(turn.messages)]
+    if extra and turn.messages:
+        turn.messages[0] = replace(turn.messages[0], extra=extra)
     return turn
 
 
-def _transcript_flaws(turns: list[_Turn]) -> Iterator[str]:
+def _transcript_violations(turns: list[_Turn]) -> Iterator[str]:
     """Messages of one role in a row count as one, as the real API merges them."""
     used: set[str] = set()
     answerable: dict[str, None] = {}
     answered: set[str] = set()
     asked_at = 0
     for index, turn in enumerate(turns):
-        yield from turn.flaws
+        yield from turn.violations
         if not turn.messages and (turn.role != "assistant" or index + 1 < len(turns)):
             yield (
                 f"messages.{index}: all messages must have non-empty content except for the "
@@ -161,7 +162,7 @@ def _unanswered(index: int, asked: Iterable[str], answered: set[str]) -> Iterato
 
 
 def _system(data: bytes) -> _Turn:
-    return _turn(msgspec.convert({"role": "system", "content": loads(data) or ""}, _Sent))
+    return _turn({"role": "system", "content": loads(data) or ""})
 
 
 def _tools(data: bytes) -> tuple[tuple[OfferedTool, ...], list[str]]:
@@ -172,19 +173,19 @@ def _tools(data: bytes) -> tuple[tuple[OfferedTool, ...], list[str]]:
             dumps(as_object(entry.get("input_schema"))),
             bool(entry.get("cache_control")),
         )
-        for entry in ([] if data == b"null" else wire.parse_part(data, list[Object]))
+        for entry in ([] if data == b"null" else parsing.parse_as(data, list[Object]))
     )
-    flaws = [
+    violations = [
         f"tools.{index}.custom.name: String should match pattern '^{_NAME.pattern}$'"
         for index, tool in enumerate(tools)
         if not _NAME.fullmatch(tool.name)
     ]
     if len({tool.name for tool in tools}) < len(tools):
-        flaws.append("tools: Tool names must be unique.")
-    return tools, flaws
+        violations.append("tools: Tool names must be unique.")
+    return tools, violations
 
 
 _DECODER = msgspec.json.Decoder(_Body)
-_TURNS = wire.Transcripts("messages", lambda data: _turn(wire.parse_part(data, _Sent)))
+_TURNS = parsing.Transcripts("messages", lambda data: _turn(loads(data)))
 _SYSTEMS = Memo(_system, lambda data: 2 * len(data))
 _TOOLS = Memo(_tools, lambda data: 2 * len(data))

@@ -1,21 +1,32 @@
 """OpenAI's Responses API."""
 
-from lab.dialects import openai
-from lab.dialects.responses import hearing, reply, request
+from lab.billing import cache, counting
+from lab.dialects import openai, sse
+from lab.dialects.responses import render, request, response
 from lab.dialects.wire import Dialect
 
 DIALECT = Dialect(
     name="responses",
-    path="responses",
+    parse_request=request.parse_request,
+    history_key="input",
+    message_keys=("input", "instructions", "previous_response_id"),
+    render_response=render.render_response,
+    render_stream=render.render_stream,
+    framing=sse.FRAMING,
     call_prefix="call_",
     id_header="x-request-id",
+    to_store=render.to_store,
     statuses=openai.STATUSES,
-    read=request.read,
-    write=reply.write,
-    stream=reply.stream,
-    overflow=reply.overflow,
-    error_body=openai.error_body,
-    error_frame=reply.error_frame,
-    hear=hearing.hear,
-    hear_stream=hearing.hear_stream,
+    render_error=openai.render_error,
+    render_error_frame=render.render_error_frame,
+    render_overflow=render.render_overflow,
+    cannot_express=(*openai.CHAT_QUIRKS, "wrong_finish_reason"),
+    parse_response=response.parse_response,
+    parse_stream=response.parse_stream,
+    is_last_frame=lambda frame: sse.has_line(
+        frame, rb"event: ?response\.(completed|incomplete|failed)\b"
+    ),
+    piece_keys=("delta",),
+    counting=counting.Rule(per_item=True),
+    cache=cache.automatic,
 )

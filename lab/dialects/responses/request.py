@@ -8,10 +8,12 @@ from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
-from lab.conversation import Call, Conversation, Message, OfferedTool
-from lab.dialects import openai, wire
-from lab.dialects.wire import ApiError, Refused, Request
+from lab.conversation import Call, Conversation, Message, OfferedTool, Result, Unknown
+from lab.dialects import openai, parsing, wire
+from lab.dialects.responses import parts
+from lab.dialects.wire import ApiError, InvalidRequest, Request
 from lab.jsontext import Object, as_object, as_text, encode, loads
 from lab.memo import Memo
 
@@ -24,9 +26,9 @@ class _Body(Struct):
     input: str | list[Raw] | None = None
     instructions: str | None = None
     previous_response_id: str | None = None
-    tools: Raw = wire.NULL
+    tools: Raw = parsing.NULL
     tool_choice: object = None
-    text: Raw = wire.NULL
+    text: Raw = parsing.NULL
     stream: bool | None = None
     store: bool | None = None
     max_output_tokens: Annotated[int, msgspec.Meta(ge=1)] | None = None
@@ -52,35 +54,36 @@ class _Output(Struct):
     output: str | list[Object]
 
 
-def read(data: bytes, recall: wire.Recall) -> Request:
-    body = wire.parse_body(data, _DECODER)
+_SHAPES = {"message": _Said, "function_call": _Called, "function_call_output": _Output}
+
+
+def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Request:
+    body = parsing.parse_body(data, _DECODER)
     if body.input is None and not body.previous_response_id:
         cause = "Missing required parameter: 'input'."
-        raise Refused(ApiError(cause, "input", "missing_required_parameter"))
+        raise InvalidRequest(ApiError(cause, "input", "missing_required_parameter"))
     messages = [Message("system", body.instructions)] if body.instructions else []
     if previous := body.previous_response_id:
         if (earlier := recall(previous)) is None:
             cause = f"Previous response with id {previous!r} not found."
-            raise Refused(ApiError(cause, "previous_response_id", "previous_response_not_found"))
+            raise InvalidRequest(
+                ApiError(cause, "previous_response_id", "previous_response_not_found")
+            )
         messages += earlier
-    flaws: list[ApiError] = []
+    violations: list[ApiError] = []
     if isinstance(body.input, str):
         messages.append(Message("user", body.input))
     else:
         items = _ITEMS.read(body.input or [], len(data))
-        flaws += _item_flaws(items)
-        messages += _as_messages(
-            (recall(message.id) or (message,))[0] if kind == "item_reference" else message
-            for kind, message in items
-            if kind != "reasoning"
-        )
-    tools, echoed = wire.read_field(body.tools, _TOOLS, "tools")
+        violations += _item_violations(items)
+        messages += _as_messages(_recalled(items, recall))
+    tools, echoed = parsing.read_field(body.tools, _TOOLS, "tools")
     conversation = Conversation(
         tuple(messages),
         tools,
         body.model,
         *openai.tool_choice(body.tool_choice),
-        wire.read_field(body.text, _FORMATS, "text"),
+        parsing.read_field(body.text, _FORMATS, "text"),
         body.max_output_tokens,
     )
     echo: Object = {
@@ -96,45 +99,66 @@ def read(data: bytes, recall: wire.Recall) -> Request:
         "metadata": body.metadata or {},
         "store": body.store is not False,
     }
-    return Request(conversation, bool(body.stream), [*flaws, *_pairing(messages)], echo=echo)
+    return Request(
+        conversation,
+        bool(body.stream),
+        [*violations, *_pairing(messages)],
+        echo=echo,
+        previous_id=body.previous_response_id or "",
+        parallel_calls=body.parallel_tool_calls is not False,
+    )
 
 
 def _item(data: bytes) -> tuple[str, Message]:
-    item = wire.parse_part(data, Object)
+    item = parsing.parse_as(data, Object)
     item_id = as_text(item.get("id"))
     kind = as_text(item.get("type")) or ("item_reference" if set(item) == {"id"} else "message")
-    if kind == "message":
-        said = msgspec.convert(item, _Said)
-        text, opaque = wire.text_of(said.content)
-        role = "system" if said.role == "developer" else said.role
-        return kind, Message(role, text, id=item_id, opaque=opaque)
-    if kind == "function_call":
-        call = msgspec.convert(item, _Called)
-        calls = (Call(call.name, call.arguments, call.call_id),)
-        return kind, Message("assistant", calls=calls, id=item_id)
-    if kind == "function_call_output":
-        output = msgspec.convert(item, _Output)
-        text, opaque = wire.text_of(output.output, "\n")
-        return kind, Message("tool", text, call_id=output.call_id, opaque=opaque)
-    if kind == "item_reference" and item_id.startswith("fc_lab"):
+    if kind == "item_reference":
         # The id of one of our own calls holds its call id, so a restart loses only the arguments.
-        calls = (Call("", id="call_" + item_id.split("_")[1]),)
+        is_own_call = item_id.startswith("fc_lab")
+        calls = (Call("", id="call_" + item_id.split("_")[1]),) if is_own_call else ()
         return kind, Message("assistant", calls=calls, id=item_id)
-    if kind in ("item_reference", "reasoning"):
-        return kind, Message("assistant", id=item_id)
-    return kind, Message("user", opaque=True)
+    if kind in _SHAPES:
+        msgspec.convert(item, _SHAPES[kind])
+    found = parts.of_item(item)
+    if kind == "message":
+        role = openai.ROLES[as_text(item["role"])]
+        known = ("content", "role") if role == item["role"] else ("content",)
+        return kind, Message.of(role, found, id=item_id, extra=parts.extra_of_item(item, *known))
+    if isinstance(found[0], Result):
+        return kind, replace(Message.of_result(found[0]), id=item_id)
+    if isinstance(found[0], Unknown):
+        return kind, Message.of("user", found)  # it is billed as an empty message
+    return kind, Message.of("assistant", found, id=item_id)
+
+
+def _recalled(items: list[tuple[str, Message]], recall: wire.Recall) -> Iterator[Message]:
+    """The items with references looked up, and with reasoning joined to the item that it led to."""
+    reasoning: list[Message] = []
+    for kind, message in items:
+        if kind == "item_reference":
+            message = (recall(message.id) or (message,))[0]
+        if kind == "reasoning":
+            reasoning.append(message)
+        elif reasoning and message.role != "tool":
+            yield parsing.as_one_message([*reasoning, message])
+            reasoning = []
+        else:
+            yield message
+    if reasoning:
+        yield parsing.as_one_message(reasoning)
 
 
 def _as_messages(items: Iterable[Message]) -> Iterator[Message]:
     for role, group in groupby(items, attrgetter("role")):
         run = list(group)
         if len(run) > 1 and role == "assistant" and any(item.calls for item in run):
-            yield wire.as_one_reply(run)
+            yield parsing.as_one_message(run)
         else:
             yield from run
 
 
-def _item_flaws(items: list[tuple[str, Message]]) -> Iterator[ApiError]:
+def _item_violations(items: list[tuple[str, Message]]) -> Iterator[ApiError]:
     for index, (kind, message) in enumerate(items):
         if kind == "reasoning":
             follower = items[index + 1][1] if index + 1 < len(items) else None
@@ -148,10 +172,12 @@ def _item_flaws(items: list[tuple[str, Message]]) -> Iterator[ApiError]:
             if not message.call_id:
                 param = f"input[{index}].call_id"
                 yield ApiError(f"Invalid '{param}': empty string.", param, "empty_string")
-            if flaw := openai.too_long(message.call_id, _MAX_CALL_ID, f"input[{index}].call_id"):
-                yield flaw
-            if flaw := openai.too_long(message.text, _MAX_OUTPUT, f"input[{index}].output"):
-                yield flaw
+            if violation := openai.too_long(
+                message.call_id, _MAX_CALL_ID, f"input[{index}].call_id"
+            ):
+                yield violation
+            if violation := openai.too_long(message.text, _MAX_OUTPUT, f"input[{index}].output"):
+                yield violation
 
 
 def _pairing(messages: list[Message]) -> Iterator[ApiError]:
@@ -170,7 +196,7 @@ def _pairing(messages: list[Message]) -> Iterator[ApiError]:
 
 
 def _tools(data: bytes) -> tuple[tuple[OfferedTool, ...], Raw]:
-    listed = [] if data == b"null" else wire.parse_part(data, list[Object])
+    listed = [] if data == b"null" else parsing.parse_as(data, list[Object])
     functions = [entry for entry in listed if entry.get("type") == "function"]
     for entry in functions:
         if not as_text(entry.get("name")):
@@ -186,6 +212,6 @@ def _format(data: bytes) -> OfferedTool | None:
 
 
 _DECODER = msgspec.json.Decoder(_Body)
-_ITEMS = wire.Transcripts("input", _item)
+_ITEMS = parsing.Transcripts("input", _item)
 _TOOLS = Memo(_tools, lambda data: 3 * len(data))
 _FORMATS = Memo(_format, lambda data: 2 * len(data))

@@ -1,0 +1,39 @@
+"""`lab ablate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from lab.cli import flags
+from lab.cli.flags import say_json
+
+
+def ablate(
+    study: Annotated[
+        Path | None, Argument(metavar="[STUDY]", help="A YAML study. Else, the built-in one.")
+    ] = None,
+    failures: Annotated[bool, Option("--failures", help="Say why each trial failed.")] = False,
+    jobs: flags.Jobs = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run the trials on this Dask cluster.")
+    ] = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Measure what one harness component is worth."""
+    from lab.ablation import figures, runner
+    from lab.ablation.study import load_study
+    from lab.report import terminal
+
+    loaded = load_study(study)
+    with terminal.progress("trials", loaded.size) as advance:
+        outcomes = runner.run(loaded, jobs, scheduler, advance)
+    made = figures.tables(loaded, outcomes)
+    if as_json:
+        listed = {"failures": figures.failures(outcomes)} if failures else {}
+        say_json({table.name: table.rows for table in made} | listed)
+    elif failures:
+        flags.say(figures.failures_in_words(outcomes))
+    else:
+        for table in made:
+            terminal.print_table(table)

@@ -1,0 +1,31 @@
+"""`lab diff`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument
+
+from lab.cli import flags
+from lab.cli.flags import say
+
+
+def diff(
+    old: Annotated[Path, Argument(metavar="A")],
+    new: Annotated[Path, Argument(metavar="B")],
+    ignore: flags.Ignore = None,
+) -> None:
+    """Compare two traces. Exits 1 if they differ."""
+    from lab.billing.prices import dollars
+    from lab.trace.diff import divergence
+
+    traces = flags.read_trace(old), flags.read_trace(new)
+    problem = divergence(*traces, ignore or ())
+    was, now = (each.bill() for each in traces)
+    say(f"First divergence: {problem}\n" if problem else "The traces are the same.\n")
+    for name in ("turns", "input_tokens", "cached_tokens", "output_tokens"):
+        a, b = getattr(was, name), getattr(now, name)
+        say(f"{name.replace('_', ' '):<14}{a:>12,} -> {b:<12,} {b - a:+,}")
+    change = f"{'+' if now.usd >= was.usd else ''}{dollars(now.usd - was.usd)}"
+    say(f"{'cost':<14}{dollars(was.usd):>12} -> {dollars(now.usd):<12} {change}")
+    raise typer.Exit(int(bool(problem)))

@@ -1,0 +1,51 @@
+"""`lab resume`."""
+
+import enum
+from typing import Annotated
+
+from typer import Argument, Option
+
+from lab.cli import flags
+
+
+class Settlement(enum.StrEnum):
+    DONE = "done"
+    NOT_DONE = "not-done"
+
+
+def resume(
+    run_id: Annotated[str, Argument(metavar="RUN", help="The id that `lab run` printed.")],
+    approve: Annotated[bool, Option("--approve", help="Approve the waiting call.")] = False,
+    reject: Annotated[str | None, Option(metavar="REASON", help="Reject the waiting call.")] = None,
+    settle: Annotated[
+        Settlement | None, Option(help="Say whether a write of unknown outcome happened.")
+    ] = None,
+    message: Annotated[str, Option(metavar="TEXT", help="Add a user message.")] = "",
+    max_turns: flags.MaxTurns = None,
+    budget: flags.Budget = None,
+    trace: flags.Trace = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Carry on a stopped or killed run. Limits are totals for the run."""
+    from lab.cli import run_config
+
+    run_config.resume(
+        run_id,
+        trace,
+        as_json,
+        lambda harness, trace, cancel: harness.resume(
+            run_id,
+            approve=approve,
+            reject=reject,
+            settle=None if settle is None else "done" if settle == "done" else "not-done",
+            message=message,
+            max_turns=None
+            if max_turns is None
+            else "none"
+            if max_turns == "none"
+            else int(max_turns),
+            budget=budget,
+            trace=trace,
+            cancel=cancel,
+        ),
+    )

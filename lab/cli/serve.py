@@ -1,0 +1,36 @@
+"""`lab serve`."""
+
+import gc
+from typing import Annotated
+
+from typer import Argument
+
+from lab.cli import flags
+
+
+def serve(
+    scripts: Annotated[
+        list[str] | None, Argument(metavar="[SCRIPT]...", help=flags.SCRIPT_HELP)
+    ] = None,
+    host: flags.Host = "127.0.0.1",
+    port: flags.Port = flags.PORT,
+    trace: flags.Trace = None,
+    fault: flags.Faults = None,
+    chaos: flags.Chaos = 0,
+    seed: flags.Seed = 0,
+    lenient: flags.Lenient = False,
+    cache: flags.Cache = False,
+    redact: flags.Redact = None,
+) -> None:
+    """Serve scripts. The first line on stdout is the base URL."""
+    gc.disable()  # until all is loaded: starting up makes no garbage worth collecting
+    from lab.cli import foreground
+    from lab.provider.scope import Scope, Tracing
+    from lab.provider.scripted import Options
+    from lab.provider.server import Server
+    from lab.script import load
+
+    options = Options(load.schedule(fault or (), chaos, seed), lenient, cache)
+    server = Server(host, port)
+    tracing = Tracing(file=trace, redact=redact or (), max_requests=None, report=flags.report)
+    foreground.serve_until_stopped(server, Scope.of_scripts(scripts or ["plan"], options, tracing))

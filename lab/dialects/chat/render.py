@@ -1,0 +1,108 @@
+"""Renders a reply as a chat completion, or as its chunks."""
+
+from msgspec.structs import replace
+
+from lab import jsontext
+from lab.conversation import Call, Usage
+from lab.dialects import openai, sse, wire
+from lab.dialects.wire import ApiError, Request, StampedReply
+from lab.jsontext import Object, as_object, loads
+
+
+def _finish(stamped: StampedReply) -> str:
+    reply = stamped.reply
+    if reply.finish in ("length", "content_filter"):
+        return reply.finish
+    return "tool_calls" if bool(reply.calls) != (stamped.quirk == "wrong_finish_reason") else "stop"
+
+
+def _usage(usage: Usage) -> Object:
+    return {
+        "prompt_tokens": usage.input,
+        "completion_tokens": usage.output,
+        "total_tokens": usage.input + usage.output,
+        "prompt_tokens_details": {"cached_tokens": usage.cached},
+        "completion_tokens_details": {"reasoning_tokens": 0},
+    }
+
+
+def _envelope(request: Request, stamped: StampedReply, kind: str) -> Object:
+    return {
+        "id": f"chatcmpl-{stamped.stamp}",
+        "object": kind,
+        "created": wire.CREATED,
+        "model": request.conversation.model,
+    }
+
+
+def render_call(call: Call) -> Object:
+    function = {"name": call.name, "arguments": call.arguments}
+    sent: Object = {"id": call.id, "type": "function", "function": function}
+    return as_object(loads(call.extra)) | sent if call.extra else sent
+
+
+def _call(call: Call) -> Object:
+    written = render_call(call)
+    if not call.id:
+        del written["id"]
+    return written
+
+
+def render_response(request: Request, stamped: StampedReply) -> bytes:
+    reply = stamped.reply
+    message: Object = {"role": "assistant", "content": None, "refusal": None, "annotations": []}
+    if reply.text or not reply.calls:
+        message["refusal" if reply.finish == "refusal" else "content"] = reply.text
+    if reply.calls:
+        message["tool_calls"] = [_call(call) for call in reply.calls]
+    body = _envelope(request, stamped, "chat.completion")
+    body["choices"] = [
+        {"index": 0, "message": message, "logprobs": None, "finish_reason": _finish(stamped)}
+    ]
+    if stamped.usage:
+        body["usage"] = _usage(stamped.usage)
+    return jsontext.encode(body)
+
+
+def render_stream(request: Request, stamped: StampedReply, split: wire.Split) -> wire.Stream:
+    reply, quirk = stamped.reply, stamped.quirk
+    key = "refusal" if reply.finish == "refusal" else "content"
+    deltas: list[Object] = [{key: ""}] if reply.text or not reply.calls else []
+    deltas += [{key: piece} for piece in split(reply.text)]
+    for position, call in enumerate(reply.calls):
+        shared = 0 if quirk == "shared_call_index" else position
+        index: Object = {} if quirk == "no_call_index" else {"index": shared}
+        deltas.append({"tool_calls": [index | _call(replace(call, arguments=""))]})
+        deltas += [
+            {"tool_calls": [index | {"function": {"arguments": piece}}]}
+            for piece in split(call.arguments)
+        ]
+    deltas[0] = {"role": "assistant", "content": None, "refusal": None, **deltas[0]}
+
+    envelope = _envelope(request, stamped, "chat.completion.chunk")
+    if request.wants_usage:
+        envelope["usage"] = None
+    start = b"data: " + jsontext.encode(envelope)[:-1] + b',"choices":[{"index":0,"delta":'
+    end = b',"logprobs":null,"finish_reason":%b}]}\n\n'
+    unfinished = end % b"null"
+    frames = [start + jsontext.encode(delta) + unfinished for delta in deltas]
+    if quirk == "empty_first_chunk":
+        frames.insert(
+            0, sse.frame({"id": "", "object": "", "created": 0, "model": "", "choices": []})
+        )
+    ending = [start + b"{}" + end % jsontext.encode(_finish(stamped))]
+    if request.wants_usage and stamped.usage:
+        ending.append(sse.frame(envelope | {"choices": [], "usage": _usage(stamped.usage)}))
+    return wire.Stream(frames, [*ending, b"data: [DONE]\n\n"])
+
+
+def render_overflow(request: Request, tokens: int, limit: int) -> wire.HttpResponse:
+    cause = (
+        f"This model's maximum context length is {limit} tokens. However, your messages resulted "
+        f"in {tokens} tokens. Please reduce the length of the messages."
+    )
+    return openai.render_error(ApiError(cause, "messages", "context_length_exceeded"))
+
+
+def render_error_frame(error: ApiError, position: int) -> bytes:
+    return sse.frame({"error": openai.error_fields(error)})

@@ -1,0 +1,125 @@
+"""Parses a chat response, from OpenAI or from a compatible server with quirks of its own."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from lab.conversation import Call, Finish, Part, Reply, Text, Usage
+from lab.dialects import openai, parsing, sse
+from lab.dialects.chat import parts
+from lab.dialects.wire import ApiError, ParsedResponse
+from lab.jsontext import Object, as_count, as_list, as_object, as_objects, as_text, dumps, loads_or
+
+_FINISHES: dict[str, Finish] = {
+    "length": "length",
+    "max_tokens": "length",
+    "model_length": "length",
+    "content_filter": "content_filter",
+    "safety": "content_filter",
+}
+
+
+@dataclass
+class _Call:
+    index: object
+    id: str = ""
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+    extra: Object = field(default_factory=dict)
+
+    def add(self, delta: Object) -> None:
+        function = as_object(delta.get("function"))
+        self.id = self.id or as_text(delta.get("id"))
+        self.name = self.name or as_text(function.get("name"))
+        if (arguments := function.get("arguments")) is not None:
+            self.arguments.append(arguments if isinstance(arguments, str) else dumps(arguments))
+        _keep_unknown(self.extra, delta, parts.CALL_KEYS)
+
+    def is_ended_by(self, delta: Object) -> bool:
+        """An index cannot be trusted to tell calls apart, nor can an id."""
+        name = as_text(as_object(delta.get("function")).get("name"))
+        if not (name and self.name):
+            return False
+        other_id = delta.get("id") not in (None, "", self.id)
+        if other_id or name != self.name:
+            return True
+        more = as_object(delta.get("function")).get("arguments")
+        finished = isinstance(loads_or("".join(self.arguments), None), dict)
+        return finished and (bool(more) or "type" in delta)
+
+
+def _keep_unknown(kept: Object, source: Object, known: frozenset[str]) -> None:
+    for key, value in source.items():
+        if key not in known and value:
+            before = kept.get(key)
+            if isinstance(before, str):
+                value = before + as_text(value)
+            elif isinstance(before, list):
+                value = before + as_list(value)
+            kept[key] = value
+
+
+def parse_response(body: Object) -> ParsedResponse:
+    if not any(as_object(choice.get("message")) for choice in as_objects(body.get("choices"))):
+        return ParsedResponse(error=parsing.error_in(body), whole=False)
+    return parse_stream([body, {sse.DONE: True}])
+
+
+@dataclass
+class _Choice:
+    """One choice, put together from its deltas."""
+
+    content: list[Part] = field(default_factory=list)
+    refusal: list[str] = field(default_factory=list)
+    calls: list[_Call] = field(default_factory=list)
+    extra: Object = field(default_factory=dict)
+    reason: str = ""
+
+    def add(self, choice: Object) -> None:
+        self.reason = as_text(choice.get("finish_reason")).lower() or self.reason
+        delta = as_object(choice.get("delta") or choice.get("message"))
+        self.content += parsing.content_parts(delta.get("content"))
+        self.refusal.append(as_text(delta.get("refusal")))
+        _keep_unknown(self.extra, delta, parts.MESSAGE_KEYS)
+        for entry in as_objects(delta.get("tool_calls")):
+            _call_for(entry, self.calls, is_whole=not choice.get("delta")).add(entry)
+
+    def reply(self, usage: Usage | None) -> Reply:
+        refusal = "".join(self.refusal)
+        content = [Text(refusal)] if refusal else parsing.joined(self.content)
+        calls = [Call(c.name, "".join(c.arguments), c.id, _json(c.extra)) for c in self.calls]
+        finish: Finish = "refusal" if refusal else _FINISHES.get(self.reason, "stop")
+        all_parts = [*parts.reasoning(self.extra), *content, *calls]
+        return Reply.of(all_parts, finish, usage, _json(self.extra))
+
+
+def parse_stream(chunks: Iterable[Object]) -> ParsedResponse:
+    choices: defaultdict[int, _Choice] = defaultdict(_Choice)
+    model, usage, error, done = "", None, None, False
+    for chunk in chunks:
+        done = done or sse.DONE in chunk
+        error = error or parsing.error_in(chunk)
+        model = model or as_text(chunk.get("model"))
+        counts = chunk.get("usage")
+        usage = openai.parse_usage(counts, "prompt_tokens", "completion_tokens") or usage
+        for choice in as_objects(chunk.get("choices")):
+            choices[as_count(choice.get("index"))].add(choice)
+    first = choices.pop(0, _Choice())
+    if first.reason == "error":
+        error = error or ApiError("the reply ended with an error", status=200, type="server_error")
+    others = tuple(choice.reply(None) for choice in choices.values())
+    whole = done or bool(first.reason)
+    return ParsedResponse(first.reply(usage), model, error, whole, alternatives=others)
+
+
+def _call_for(delta: Object, calls: list[_Call], is_whole: bool) -> _Call:
+    index = delta.get("index")
+    call = next((c for c in reversed(calls) if index is None or c.index == index), None)
+    if is_whole or call is None or call.is_ended_by(delta):
+        call = _Call(index)
+        calls.append(call)
+    return call
+
+
+def _json(extra: Object) -> str:
+    return dumps(extra) if extra else ""

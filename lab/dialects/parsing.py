@@ -1,0 +1,150 @@
+"""What every dialect needs in order to read JSON into messages and parts."""
+
+import hashlib
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from itertools import groupby
+from typing import Generic, TypeVar
+
+import msgspec
+
+from lab import jsontext, limits
+from lab.conversation import Media, Message, Part, Text, Unknown, text_of
+from lab.dialects.wire import ApiError, InvalidRequest
+from lab.jsontext import Object, as_object, as_text
+from lab.memo import Memo, Recent
+
+T = TypeVar("T")
+
+NULL = msgspec.Raw(b"null")
+_LONG = 16  # entries of a transcript
+_OPENING = 4  # entries by which a conversation is recognised
+_EMPTY: tuple[object, ...] = (None, "", [], {})
+_MEDIA = ("image", "audio", "video", "file", "document")
+_TEXT_KEYS = {"type", "text", "refusal", "logprobs", "parsed", "parsed_output"}
+
+
+def parse_body(data: bytes, decoder: msgspec.json.Decoder[T]) -> T:
+    try:
+        return jsontext.decode(data, decoder)
+    except ValueError as error:
+        raise InvalidRequest(ApiError(f"The request body is not valid: {error}.")) from None
+
+
+def parse_as(data: bytes, kind: type[T]) -> T:
+    """Raises ValueError, which `Transcripts` turns into a 400 that names the place."""
+    return msgspec.convert(jsontext.loads(data), kind)
+
+
+class Transcripts(Generic[T]):
+    """Reads the entries of a transcript. Only those that were not seen before are parsed."""
+
+    def __init__(self, key: str, read_one: Callable[[bytes], T]) -> None:
+        self._key = key
+        self._memo = Memo(read_one, lambda data: 2 * len(data))
+        self._latest: Recent[bytes, tuple[list[msgspec.Raw], list[T]]] = Recent(limits.MEMO_BYTES)
+
+    def read(self, parts: list[msgspec.Raw], size: int) -> list[T]:
+        if len(parts) > limits.MESSAGES:
+            cause = f"has {len(parts):,} entries, over the limit of {limits.MESSAGES:,}"
+            raise InvalidRequest(
+                ApiError(f"'{self._key}' {cause}.", self._key, "array_above_max_length")
+            )
+        if len(parts) < _LONG or size > limits.MEMO_BYTES:
+            return self._extended([], parts)
+        # Comparing with this conversation's last request is quicker than hashing every entry.
+        opening = b"".join(parts[:_OPENING])
+        old, known = self._latest.get(opening) or ([], [])
+        same = max(len(old) - 1, 0)
+        read = self._extended(known[:same] if parts[:same] == old[:same] else [], parts)
+        self._latest.put(opening, (parts, read), 2 * size + 100 * len(parts))
+        return read
+
+    def _extended(self, read: list[T], parts: list[msgspec.Raw]) -> list[T]:
+        try:
+            read.extend(map(self._memo.__getitem__, map(bytes, parts[len(read) :])))
+        except ValueError as error:
+            raise invalid(f"{self._key}[{len(read)}]", error) from None
+        return read
+
+
+def read_field(raw: msgspec.Raw, memo: Mapping[bytes, T], key: str) -> T:
+    try:
+        return memo[bytes(raw)]
+    except ValueError as error:
+        raise invalid(key, error) from None
+
+
+def invalid(param: str, cause: object) -> InvalidRequest:
+    return InvalidRequest(ApiError(f"Invalid '{param}': {cause}.", param, "invalid_value"))
+
+
+def error_in(body: Object, status: int = 200) -> ApiError | None:
+    """The error that a body or a stream event reports, in any vendor's envelope."""
+    error = body.get("error") or (body if body.get("type") == "error" else None)
+    if not error:
+        return None
+    fields = as_object(error)
+    code = fields.get("code") or as_object(fields.get("details")).get("error_code")
+    message = as_text(fields.get("message")) or as_text(error) or jsontext.dumps(error)
+    return ApiError(message, None, str(code) if code else None, status, as_text(fields.get("type")))
+
+
+def canonical(value: object) -> str:
+    """JSON text that does not depend on the order of keys."""
+    return msgspec.json.encode(value, order="sorted").decode()
+
+
+def extra_of(entry: Object, known: Container[str]) -> str:
+    """The fields of `entry` that are neither known nor empty, as a part's `extra`."""
+    rest = {key: value for key, value in entry.items() if key not in known and value not in _EMPTY}
+    return canonical(rest) if rest else ""
+
+
+def media(kind: str, block: Object) -> Media:
+    return Media(kind, hashlib.sha256(canonical(block).encode()).hexdigest()[:16])
+
+
+def unknown(kind: str, block: Object) -> Unknown:
+    return Unknown(kind, extra_of(block, ()) or "{}")
+
+
+def content_part(block: Object) -> Part:
+    """A block that names its `type`: text, media, or else unknown."""
+    kind, text = as_text(block.get("type")), block.get("text", block.get("refusal"))
+    if isinstance(text, str):
+        is_usual = kind in ("", "text", "input_text", "output_text", "refusal")
+        return Text(text, extra_of(block, _TEXT_KEYS if is_usual else ("text",)))
+    medium = next((word for word in _MEDIA if word in kind.split("_")), None)
+    return media(medium, block) if medium else unknown(kind, block)
+
+
+def content_parts(content: object) -> tuple[Part, ...]:
+    """Content that is text, or a list of blocks."""
+    if isinstance(content, str):
+        return (Text(content),) if content else ()
+    if not isinstance(content, list):
+        return () if content is None else (Unknown("content", canonical(content)),)
+    return tuple(
+        content_part(block) if isinstance(block, dict) else Unknown("content", canonical(block))
+        for block in content
+    )
+
+
+def joined(pieces: Iterable[Part]) -> list[Part]:
+    """The parts of a stream, with each run of plain pieces of text made one."""
+    whole: list[Part] = []
+    for is_text, run in groupby(pieces, lambda part: isinstance(part, Text) and not part.extra):
+        parts = list(run)
+        whole += [Text(text_of(parts))] if is_text else parts
+    return [part for part in whole if part != Text("")]
+
+
+def as_one_message(messages: Sequence[Message]) -> Message:
+    """Several items of one turn as one message, with the role of the last."""
+    return Message.of(
+        messages[-1].role,
+        tuple(part for message in messages for part in message.parts),
+        id=" ".join(message.id for message in messages if message.id),
+        cache_point=any(message.cache_point for message in messages),
+        extra="".join(message.extra for message in messages),
+    )

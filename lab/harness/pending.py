@@ -1,0 +1,101 @@
+"""A tool call that has no result yet, and the states that it goes through."""
+
+import enum
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from lab.conversation import Call
+from lab.jsontext import dumps, loads_or
+from lab.trace import events
+
+if TYPE_CHECKING:
+    from lab.harness.state import State
+
+
+class CallState(enum.Enum):
+    """Each event of a call names its next state, and `calls.advance` acts on that state alone.
+
+    The usual way is NEW, then AWAITING_APPROVAL and CLEARED if the tool needs approval, then
+    RUNNING, and a result, which ends the call. A write that is cut off becomes UNKNOWN, and
+    reconciling it gives one of three findings. A resume takes a finding back to UNKNOWN, since
+    it may no longer hold.
+    """
+
+    NEW = "the model asked for it"
+    AWAITING_APPROVAL = "a person was asked, and the run stops until they answer"
+    CLEARED = "a person approved it, or said that it did not happen, so it may start"
+    REJECTED = "a person declined it, and the model is told why"
+    RUNNING = "it was started; a step sees this only after a crash or a cancellation"
+    FAILED = "it is known to have had no effect, so it is retried or the model is told"
+    UNKNOWN = "it is a write that may or may not have happened"
+    KEY_VALID = "a finding: its idempotency key is still valid, so it can be resent"
+    NOT_DONE = "a finding: a look-up showed that it did not happen, so it can be resent"
+    UNRESOLVED = "a finding: there is no way to tell, and the run stops for a person"
+    CONFIRMED = "a person said that it happened, and the model is told so"
+
+
+_AFTER_VERDICT = {
+    "approve": CallState.CLEARED,
+    "reject": CallState.REJECTED,
+    "done": CallState.CONFIRMED,
+    "not-done": CallState.CLEARED,
+}
+_AFTER_FINDING = {
+    "key_alive": CallState.KEY_VALID,
+    "not_done": CallState.NOT_DONE,
+    "no_way_to_tell": CallState.UNRESOLVED,
+}
+
+
+@dataclass
+class Pending:
+    turn: int
+    position: int
+    call: Call
+    is_cut: bool  # its reply ended at the token limit
+    state: CallState = CallState.NEW
+    reason: str = ""  # of the rejection, or the last failure
+    is_transient: bool = False  # the last failure may pass
+    tries: int = 0
+    first_sent: float | None = None
+    is_resend: bool = False  # sent again under its key, with the first outcome unknown
+    child: "State | None" = None  # the run of a sub-agent
+
+    @property
+    def arguments(self) -> object:
+        # Some servers send "" for a call with no arguments.
+        return loads_or(self.call.arguments.strip() or "{}", None)
+
+    @property
+    def cache_key(self) -> tuple[str, str]:
+        return self.call.name, dumps(self.arguments)
+
+    @property
+    def is_running(self) -> bool:
+        return self.state is CallState.RUNNING
+
+    @property
+    def is_unknown(self) -> bool:
+        return self.state is CallState.UNKNOWN or self.state in _AFTER_FINDING.values()
+
+    def apply(self, event: events.CallEvent) -> None:
+        match event:
+            case events.ApprovalRequired():
+                self.state = CallState.AWAITING_APPROVAL
+            case events.Verdict():
+                self.state, self.reason = _AFTER_VERDICT[event.verdict], event.reason
+            case events.ToolStart():
+                self.first_sent = self.first_sent or event.time
+                self.tries += 1
+                self.is_resend = self.state is CallState.KEY_VALID
+                self.state = CallState.RUNNING
+            case events.ToolFailure():
+                self.state = CallState.UNKNOWN if event.kind == "unknown" else CallState.FAILED
+                self.reason, self.is_transient = event.message, event.kind == "transient"
+            case events.Reconciled():
+                self.state = _AFTER_FINDING[event.finding]
+
+    def resume(self) -> None:
+        self.tries = 0
+        if self.is_unknown:
+            self.state = CallState.UNKNOWN

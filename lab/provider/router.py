@@ -1,0 +1,74 @@
+"""Which source answers under which prefix of a scope's base URL."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lab import limits
+from lab.errors import LabError, ScriptError, unknown
+from lab.memo import Recent
+from lab.provider.scripted import Options, Scripted
+from lab.provider.source import Source
+from lab.provider.store import ScopeStore, SharedRoom
+from lab.script import load
+from lab.script.model import Script
+
+_built_in_names = functools.cache(load.built_in_names)
+
+
+class Target(NamedTuple):
+    source: Source
+    run_id: str  # under which its requests stand in the trace
+
+
+class Router:
+    """With no prefix, `source` answers, or else the first script.
+
+    Each `<script>` or `<script>/<name>` gets that script with a state of its own.
+    """
+
+    def __init__(
+        self,
+        scripts: Sequence[Script] = (),
+        options: Options | None = None,
+        source: Source | None = None,
+    ) -> None:
+        self._scripts = {script.name: script for script in scripts}
+        if len(self._scripts) < len(scripts):
+            names = [script.name for script in scripts]
+            raise LabError(f"two scripts are named {max(names, key=names.count)!r}; rename one")
+        self._options = options or Options()
+        self._room = SharedRoom()
+        self._targets: Recent[str, Target] = Recent(limits.SCOPES)
+        self._made = 0
+        self._first = scripts[0].name if scripts else None
+        self.source = self._scripted(scripts[0]) if scripts else source
+        self._default = Target(self.source, "r0") if self.source else None
+
+    def target(self, prefix: str) -> Target:
+        if not prefix or prefix == self._first:
+            if self._default is None:
+                message = "a request came before llm.script(...) or llm.replay(...) was called"
+                raise ScriptError("lab_no_script", message)
+            return self._default
+        target = self._targets.get(prefix)
+        if target is None:
+            source = self._scripted(self._script(prefix.partition("/")[0]))
+            self._made += 1
+            target = Target(source, f"r{self._made}")
+            self._targets.put(prefix, target, 1 + len(prefix) // 200)
+        return target
+
+    def _scripted(self, script: Script) -> Scripted:
+        return Scripted(script, self._options, ScopeStore(self._room))
+
+    def _script(self, name: str) -> Script:
+        if name in self._scripts:
+            return self._scripts[name]
+        if name in _built_in_names():
+            return load.built_in(name)
+        if name == "v1":
+            message = "the path has /v1 twice. For Anthropic's SDKs, leave /v1 off the base URL."
+            raise ScriptError("lab_unknown_route", message)
+        known = dict.fromkeys([*self._scripts, *_built_in_names()])
+        raise ScriptError("lab_unknown_script", unknown("script", name, known))

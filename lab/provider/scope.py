@@ -1,0 +1,192 @@
+"""A scope: one isolated use of the server, with its own source, state, trace and verdict."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from lab import limits, process
+from lab.billing import tokens
+from lab.dialects.routes import VERSION
+from lab.errors import LabError, ScriptError
+from lab.provider import environment
+from lab.provider.proxied import Proxied, upstreams
+from lab.provider.recorder import Recorder
+from lab.provider.replayed import Replayed
+from lab.provider.router import Router, Target
+from lab.provider.scripted import Options
+from lab.script import load
+from lab.script.model import Script
+from lab.trace import files
+from lab.trace.compare import Ignore
+from lab.trace.events import FORMAT, Header
+from lab.trace.exchanges import Trace
+from lab.trace.playback import Playback
+from lab.trace.redact import Redactor
+
+PathLike = str | os.PathLike[str]
+NO_REQUEST = "no request reached the lab"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tracing:
+    """How a scope keeps what it sees."""
+
+    file: PathLike | None = None
+    ignore: Sequence[str] = ()
+    redact: Sequence[str] = ()
+    # With no limit on requests, they are not kept in memory either.
+    max_requests: int | None = limits.SESSION_REQUESTS
+    timed: bool = False
+    report: Callable[[str], None] | None = None  # is given each error and warning as it arises
+
+
+@dataclass(frozen=True)
+class Verdict:
+    problems: list[str]  # each fails the run, even if the agent swallowed it
+    note: str = ""  # where the trace is, if it did not take the place of an older one
+
+
+def script_header(script: Script) -> Header:
+    return Header(
+        format=FORMAT,
+        source="script",
+        script=script.name,
+        script_digest=script.digest,
+        prices=script.prices,
+    )
+
+
+class Scope:
+    """Made by `of_scripts`, `of_recording` or `of_upstream`, and served by `Server.open`."""
+
+    def __init__(
+        self,
+        router: Router | None = None,
+        header: Header | None = None,
+        tracing: Tracing = Tracing(),
+        redactor: Redactor | None = None,
+    ) -> None:
+        self.root = ""  # the URL that it is served under
+        self.hang_up: Callable[[], None] = lambda: None  # ends the requests that are still open
+        self.router = router or Router()
+        self.requests = 0
+        self.unanswered = 0
+        self.ignore = list(tracing.ignore)
+        self._max_requests = tracing.max_requests
+        Ignore(self.ignore)  # a bad rule is refused before anything is written
+        redactor = redactor or Redactor(tracing.redact)
+        header = header or Header(format=FORMAT, source="script")
+        header.redact, header.ignore = redactor.storable_rules(), self.ignore
+        self.recorder = Recorder(
+            header,
+            redactor=redactor,
+            file=files.TraceFile(Path(tracing.file)) if tracing.file else None,
+            keep=tracing.max_requests is not None,
+            timed=tracing.timed,
+            report=tracing.report,
+        )
+        self.errors, self.warnings = self.recorder.errors, self.recorder.warnings
+
+    @classmethod
+    def of_scripts(
+        cls,
+        sources: Sequence[load.ScriptSource | Script],
+        options: Options = Options(),
+        tracing: Tracing = Tracing(),
+    ) -> "Scope":
+        scripts = [script for source in sources for script in load.load_all(source)]
+        for turn, _ in options.schedule.placements:
+            if turn and not any(s.function or s.branches[0].step_at(turn) for s in scripts):
+                last = int(scripts[0].branches[0].ends[-1]) - 1
+                raise LabError(
+                    f"a fault on turn {turn} would never fire: the turns are 0 to {last}"
+                )
+        tokens.encoding()  # now, so that loading it never runs down a client's timeout
+        return cls(Router(scripts, options), script_header(scripts[0]), tracing)
+
+    @classmethod
+    def of_recording(cls, path: PathLike, tracing: Tracing = Tracing()) -> "Scope":
+        recording = files.read(Path(path))
+        redactor = Redactor([*recording.header.redact, *tracing.redact])
+        source = Replayed(Playback(recording, redactor, tracing.ignore))
+        tracing = dataclasses.replace(tracing, ignore=[*recording.header.ignore, *tracing.ignore])
+        header = Header(format=FORMAT, source="replay")
+        return cls(Router(source=source), header, tracing, redactor)
+
+    @classmethod
+    def of_upstream(cls, flags: Sequence[str], tracing: Tracing) -> "Scope":
+        router = Router(source=Proxied(upstreams(flags)))
+        return cls(router, Header(format=FORMAT, source="record"), tracing)
+
+    @property
+    def base_url(self) -> str:
+        return self.root + VERSION
+
+    @property
+    def is_over_limit(self) -> bool:
+        return self._max_requests is not None and self.requests > self._max_requests
+
+    def admit(self, prefix: str) -> Target:
+        """Counts a request, and says who answers it. Raises ScriptError if nobody does."""
+        self.requests += 1
+        if self.is_over_limit:
+            message = f"more than {self._max_requests:,} requests came, so the agent was stopped"
+            raise ScriptError("lab_request_limit", message)
+        return self.router.target(prefix)
+
+    def run(
+        self,
+        command: Sequence[str],
+        *,
+        timeout: float | None,
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+        capture: bool = False,
+        stop: Callable[[], str] = str,
+    ) -> process.Exit:
+        """Runs a program against the scope, and stops it if it goes over the limit on requests."""
+        too_many = f"it sent more than {self._max_requests or 0:,} requests"
+        ended = process.run(
+            command,
+            env=environment.variables(self.root, real_keys=self.is_live) | dict(env or {}),
+            cwd=cwd,
+            timeout=timeout,
+            capture=capture,
+            stop=lambda: too_many if self.is_over_limit else stop(),
+        )
+        return dataclasses.replace(ended, stopped=too_many) if self.is_over_limit else ended
+
+    @property
+    def is_live(self) -> bool:
+        """Whether a real provider answers."""
+        return isinstance(self.router.source, Proxied)
+
+    def trace(self, redacted: bool = False) -> Trace:
+        recorder = self.recorder
+        header, *rest = list(recorder.events) or [Header(format=FORMAT, source="script")]
+        return Trace([header, *(map(recorder.redactor.event, rest) if redacted else rest)])
+
+    def problems(self) -> list[str]:
+        source = self.router.source
+        return list(self.errors) or (source.problems() if source else [])
+
+    def close(self, *, whole: bool = True) -> Verdict:
+        """Ends the scope. Only a `whole` trace takes the place of an older one."""
+        if self.unanswered:
+            self.hang_up()
+        return Verdict(self.problems(), self._close_file(whole))
+
+    def _close_file(self, whole: bool) -> str:
+        file, self.recorder.file = self.recorder.file, None
+        if file is None:
+            return ""
+        if not self.requests:
+            file.discard()
+            return "no trace was written, because no request came"
+        if whole and not (self.errors and self.is_live):
+            file.commit()
+            return ""
+        file.close()
+        return f"the recording is not whole; what there is of it is in {file.path}"

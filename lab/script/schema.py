@@ -1,0 +1,120 @@
+"""A script as it is written. The JSON Schema for editors is generated from these types."""
+
+from decimal import Decimal
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from lab.billing.prices import Prices
+from lab.jsontext import Object
+from lab.script.faults import KINDS, FaultOptions
+
+if TYPE_CHECKING:
+    FaultName = str
+else:
+    FaultName = Literal[tuple(KINDS)]
+
+Count = Annotated[int, Meta(ge=0, le=10**12)]
+Seconds = Annotated[float, Meta(ge=0, le=3600)]
+CallForm = str | dict[str, Object | str | None]
+FaultForm = FaultName | dict[FaultName, FaultOptions | None]
+
+
+class Pattern(Struct, forbid_unknown_fields=True):
+    """A regular expression. A named group fills ${name} in `say` and in arguments."""
+
+    regex: str
+
+
+Match = str | int | Pattern | None
+
+
+class When(Struct, forbid_unknown_fields=True):
+    """What must hold. Each value is a substring or {regex: ...}."""
+
+    output: Annotated[Match, Meta(description="All that came back since the last turn.")] = None
+    user: Annotated[Match, Meta(description="Any user message.")] = None
+    system: Match = None
+    model: Match = None
+    offers: Annotated[Match, Meta(description="The name of an offered tool.")] = None
+    unless: "When | None" = field(default=None, name="not")
+
+
+class Pinned(Struct, forbid_unknown_fields=True):
+    """Tokens to bill instead of the counted ones."""
+
+    input: Count | None = None
+    output: Count | None = None
+
+
+class Step(Struct, forbid_unknown_fields=True):
+    """One model turn."""
+
+    say: Annotated[object, Meta(description="Text. A mapping or list is sent as JSON.")] = None
+    call: Annotated[
+        CallForm | list[CallForm] | None,
+        Meta(description="A tool name, {name: arguments}, or a list of these."),
+    ] = None
+    when: When | None = None
+    otherwise: "Step | None" = field(default=None, name="else")
+    repeat: Annotated[int, Meta(ge=1)] | Literal["forever"] = 1
+    faults: Annotated[
+        list[FaultForm] | FaultForm, Meta(description="What the first attempts get.")
+    ] = []
+    usage: Pinned | None = None
+
+
+Steps = Annotated[list[Step], Meta(min_length=1)]
+
+
+class BranchForm(Struct, forbid_unknown_fields=True):
+    """Turns for a sub-agent, a handoff or a side call. Branches are tried before `turns`."""
+
+    when: When
+    turns: Steps
+
+
+class Latency(Struct, frozen=True, forbid_unknown_fields=True):
+    """Seconds before the first token, and between tokens."""
+
+    first_token: Seconds = 0
+    per_token: Seconds = 0
+
+
+class CacheForm(Struct, forbid_unknown_fields=True):
+    """The prompt cache, with the shortest prefix that it holds."""
+
+    min_tokens: Count
+
+
+class ScriptForm(Struct, forbid_unknown_fields=True):
+    """A looplab script: what the model does on each turn."""
+
+    turns: Steps
+    description: str = ""
+    task: Annotated[str, Meta(description="What `lab run` asks when given no task.")] = ""
+    branches: list[BranchForm] = []
+    latency: Latency = Latency()
+    context_window: Annotated[int, Meta(ge=1)] | None = None
+    prices: Annotated[
+        Prices | tuple[Decimal, Decimal, Decimal] | str | None,
+        Meta(description="Dollars per million input, cached and output tokens, or a model's name."),
+    ] = None
+    cache: bool | CacheForm = False
+
+
+def json_schema() -> Object:
+    def with_numbers(node: object) -> object:
+        # msgspec describes a Decimal as a string, and in YAML it is written as a number.
+        if isinstance(node, list):
+            return [with_numbers(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        if node.get("format") == "decimal":
+            return {"type": ["number", "string"], "minimum": 0}
+        return {key: with_numbers(item) for key, item in node.items()}
+
+    generated = msgspec.json.schema(ScriptForm, schema_hook=lambda _: {"$comment": "any JSON"})
+    schema = {key: with_numbers(item) for key, item in generated.items()}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

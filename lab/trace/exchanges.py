@@ -1,0 +1,148 @@
+"""A trace in memory: its events, its requests paired with their responses, and its bill."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from lab import jsontext, limits
+from lab.billing.prices import dollars
+from lab.conversation import Conversation, Reply, Usage
+from lab.dialects import routes, wire
+from lab.jsontext import Object
+from lab.trace import capture, delta
+from lab.trace.events import Event, Header, Request, Response
+
+
+@dataclass
+class Exchange:
+    """A request, with its whole body, and its response."""
+
+    request: Request
+    body: Object
+    turn: int  # replies that this run had received before it
+    response: Response | None = None
+
+    @cached_property
+    def route(self) -> wire.Route:
+        return routes.stored("POST", self.request.path)
+
+    @property
+    def is_for_model(self) -> bool:
+        return self.route.operation == "reply"
+
+    @cached_property
+    def parsed(self) -> wire.ParsedResponse:
+        if self.response is None:
+            return wire.ParsedResponse(whole=False)
+        parsed = capture.parse_response(self.route.dialect, self.response)
+        return parsed if self.is_for_model else replace(parsed, reply=Reply())
+
+    @property
+    def is_reply(self) -> bool:
+        return self.is_for_model and self.parsed.whole and not self.parsed.error
+
+    @property
+    def is_negotiation(self) -> bool:
+        return bool(self.parsed.error and self.parsed.error.is_negotiation)
+
+    @property
+    def fault(self) -> str:
+        return self.response.headers.get(capture.FAULT_HEADER, "") if self.response else ""
+
+    def parse_request(self) -> wire.Request:
+        if not self.is_for_model:
+            return wire.Request(Conversation(()), False, [])
+        unparsed = self.route.dialect.unparsed_keys
+        body = {key: value for key, value in self.body.items() if key not in unparsed}
+        return capture.parse_request(self.route, jsontext.encode(body))
+
+    def conversation(self) -> Conversation:
+        return self.parse_request().conversation
+
+
+@dataclass(frozen=True)
+class Bill:
+    requests: int
+    turns: int
+    input_tokens: int
+    cached_tokens: int
+    output_tokens: int
+    usd: Decimal
+    estimated: bool
+    cache_breaks: tuple[str, ...]
+
+    def __str__(self) -> str:
+        cached = f" ({self.cached_tokens:,} cached)" if self.cached_tokens else ""
+        line = (
+            f"{counted(self.turns, 'turn')} in {counted(self.requests, 'request')}, "
+            f"{self.input_tokens:,} input{cached} and {self.output_tokens:,} output tokens, "
+            f"{dollars(self.usd)}{' (partly estimated)' if self.estimated else ''}"
+        )
+        breaks = [f"the cached prefix broke at {place}" for place in self.cache_breaks[:3]]
+        if more := len(self.cache_breaks[3:]):
+            breaks.append(f"and it broke {counted(more, 'more time')}")
+        return "\n".join([line, *breaks])
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+class Trace:
+    def __init__(self, events: Iterable[Event] = (), name: str = "trace") -> None:
+        self.name = name
+        self.events: list[Event] = []
+        self.exchanges: dict[int, Exchange] = {}  # by the number of the request
+        self._turns: Counter[str] = Counter()
+        self._items = 0
+        for event in events:
+            self.add(event)
+
+    @property
+    def header(self) -> Header:
+        header = self.events[0]
+        assert isinstance(header, Header)
+        return header
+
+    def add(self, event: Event) -> None:
+        """Raises ValueError for an event that does not fit those before it."""
+        if isinstance(event, Request):
+            body = delta.expand(event, {} if event.after is None else self._at(event.after).body)
+            self._items += len(body) + sum(len(jsontext.as_list(body.get(k))) for k in event.lists)
+            if self._items > limits.TRACE_ITEMS:
+                raise ValueError(f"its requests hold over {limits.TRACE_ITEMS:,} messages in all")
+            self.exchanges[event.seq] = Exchange(event, body, self._turns[event.run_id])
+        elif isinstance(event, Response):
+            if event.status and not 200 <= event.status <= 999:
+                raise ValueError(f"{event.status} is not an HTTP status")
+            if not re.fullmatch(r"\d{1,20}(\.\d+)?(E-\d{1,3})?", str(event.cost_usd or 0)):
+                raise ValueError(f"{event.cost_usd} is not a cost")
+            exchange = self._at(event.request)
+            exchange.response = event
+            self._turns[event.run_id] += exchange.is_reply
+        self.events.append(event)
+
+    def _at(self, seq: int) -> Exchange:
+        if seq not in self.exchanges:
+            raise ValueError(f"it refers to request {seq}, and there is none with that seq")
+        return self.exchanges[seq]
+
+    def bill(self) -> Bill:
+        asked = [each for each in self.exchanges.values() if each.is_for_model]
+        answered = [(each.turn, each.response) for each in asked if each.response]
+        usage = sum((response.usage for _, response in answered if response.usage), Usage())
+        return Bill(
+            len(asked),
+            self._turns.total(),
+            usage.input,
+            usage.cached,
+            usage.output,
+            sum((response.cost_usd or Decimal(0) for _, response in answered), Decimal(0)),
+            usage.estimated,
+            tuple(f"turn {turn}, in {r.cache_break}" for turn, r in answered if r.cache_break),
+        )
