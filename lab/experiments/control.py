@@ -41,7 +41,7 @@ async def exits(experiment: ExperimentContext) -> Table:
         "the five ways in which a run ends",
         [EXIT, Column("reason", "reason"), Column("resumed", "resuming it")],
         rows,
-        "What a person can fix, with more turns, more money or an approval, can be resumed.",
+        "What a person can mend, with more turns, more money or an approval, can be resumed.",
     )
 
 

@@ -49,7 +49,7 @@ async def errors(experiment: ExperimentContext) -> Table:
         "what happens to a tool's error",
         [CASE, EXIT, TURNS, COST, ANSWER],
         [row(case, result) for case, result in runs.items()],
-        "An error that says what to do lets the model recover. One that nothing can fix should "
+        "An error that says what to do lets the model recover. One that nothing can mend should "
         "end the run.",
     )
 

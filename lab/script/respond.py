@@ -62,7 +62,7 @@ def _where(script: Script, branch: int, turn: int) -> str:
 
 def _otherwise(step: CompiledStep, cause: str) -> CompiledStep:
     if step.otherwise is None:
-        raise ScriptError("lab_when_failed", f"{cause}. Fix the agent, or add an `else`.")
+        raise ScriptError("lab_when_failed", f"{cause}. Mend the agent, or add an `else`.")
     return step.otherwise
 
 
