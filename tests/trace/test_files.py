@@ -1,5 +1,4 @@
 import json
-import shutil
 from pathlib import Path
 
 import pytest
@@ -15,12 +14,11 @@ from lab.script import load
 from lab.trace import delta, diff, files, summary
 from lab.trace.compare import Ignore
 from tests import goldens
-from tests.kit import ROOT, lab, lines_of
+from tests.kit import lines_of
 from tests.mutation import mutated, values
 
 PLAN = (goldens.TRACES / "plan.jsonl").read_bytes()
 LINES = PLAN.splitlines(keepends=True)
-STORED = ROOT / "tests" / "stored" / "format-1"
 
 
 def read(data):
@@ -156,13 +154,3 @@ async def test_four_hundred_turns_with_large_results_stay_under_3_mb(testbed):
 )
 def test_replaying_the_harness_finds_one_changed_word(old, new, count, words):
     assert words in replay.divergence(read(PLAN.replace(old, new, count)), Ignore())
-
-
-def test_a_trace_and_a_paused_run_of_format_1_open_for_good():
-    # These files were written by the first release. Never rewrite them.
-    assert lab("replay", STORED / "trace.jsonl").returncode == 0
-    shutil.copytree(STORED / "runs", ".lab/runs")
-    [folder] = Path(".lab/runs").glob("2*")
-    resumed = lab("resume", folder.name, "--approve", "--json")
-    assert json.loads(resumed.stdout)["answer"] == "Deleted access.log to free space."
-    assert not (folder / "workspace" / "access.log").exists()

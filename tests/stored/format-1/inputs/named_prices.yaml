@@ -1,0 +1,3 @@
+prices: gpt-4o
+cache: true
+turns: [{say: Hello.}]
