@@ -198,6 +198,7 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     cached: int = 0
     written: int = 0
     estimated: bool = False  # the provider sent none, so they were counted here
+    written_for_an_hour: int = 0  # the part of `written` that is kept longer, and costs more
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -206,6 +207,7 @@ class Usage(Struct, frozen=True, omit_defaults=True):
             self.cached + other.cached,
             self.written + other.written,
             self.estimated or other.estimated,
+            self.written_for_an_hour + other.written_for_an_hour,
         )
 
 

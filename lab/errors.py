@@ -3,6 +3,10 @@
 import difflib
 from collections.abc import Iterable
 
+from lab import credentials
+
+_LONGEST_SECRET = 16384
+
 
 class LabError(Exception):
     """A mistake in input. The message names the place, the cause and how to fix it."""
@@ -26,4 +30,18 @@ def unknown(what: str, name: str, choices: Iterable[str]) -> str:
 
 
 def clip(text: str, width: int = 120) -> str:
-    return text if len(text) <= width else text[: width - 1] + "…"
+    """The start of a long text. It never cuts a secret, whose rest no mask would then know."""
+    return text if len(text) <= width else text[: _whole_secrets(text, width - 1)[0]] + "…"
+
+
+def clip_start(text: str, width: int) -> str:
+    """The end of a long text, with the same care."""
+    return text if len(text) <= width else text[_whole_secrets(text, len(text) - width)[1] :]
+
+
+def _whole_secrets(text: str, cut: int) -> tuple[int, int]:
+    """The ends of the secret that lies across `cut`, or else `cut` twice."""
+    offset = max(cut - _LONGEST_SECRET, 0)
+    spans = credentials.in_force.get()().spans(text[offset : cut + _LONGEST_SECRET])
+    across = ((a + offset, b + offset) for a, b in spans if a < cut - offset < b)
+    return next(across, (cut, cut))

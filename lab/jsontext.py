@@ -22,6 +22,11 @@ def dumps(value: object) -> str:
     return encode(value).decode()
 
 
+def canonical(value: object) -> str:
+    """JSON text that does not depend on the order of keys."""
+    return msgspec.json.encode(value, order="sorted").decode()
+
+
 def decode(data: bytes, decoder: msgspec.json.Decoder[T]) -> T:
     """Raises ValueError for anything unreadable. Leaves the depth of what it skips unchecked."""
     crowded = len(data) > limits.JSON_VALUES and data.count(b",") > limits.JSON_VALUES

@@ -53,6 +53,10 @@ class Recent(Generic[K, V]):
             self._entries.move_to_end(key)
             return entry[0]
 
+    def values(self) -> list[V]:
+        with self._lock:
+            return [value for value, _ in self._entries.values()]
+
     def put(self, key: K, value: V, weight: int = 1) -> None:
         with self._lock:
             if key in self._entries:

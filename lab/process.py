@@ -48,8 +48,17 @@ class _Tail(threading.Thread):
         return self.data.decode(errors="replace")
 
 
+def _check_platform() -> None:
+    if not hasattr(signal, "SIGKILL"):
+        raise LabError(
+            "looplab cannot run another program on Windows. Use WSL, or start `lab serve` and "
+            "point the program at it."
+        )
+
+
 def interrupt_on_termination() -> None:
     """Makes SIGTERM and SIGHUP act as Ctrl-C does, so that a child is ended on the way out."""
+    _check_platform()
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
 
@@ -64,6 +73,7 @@ def run(
     stop: Callable[[], str] = str,
 ) -> Exit:
     """Runs until it exits, the time is up, or `stop` gives a reason."""
+    _check_platform()
     mark = f"LAB_PROCESS_{secrets.token_hex(8)}"
     pipe = subprocess.PIPE if capture else None
     began = time.monotonic()
@@ -114,7 +124,7 @@ def _end(child: subprocess.Popen[bytes], farewell: signal.Signals, mark: str) ->
         child.wait()
         # A descendant that left the group still has our mark in its environment.
         deadline = time.monotonic() + _GRACE
-        while (strays := _marked(mark.encode())) and time.monotonic() < deadline:
+        while (strays := _marked(mark)) and time.monotonic() < deadline:
             for pid in strays:
                 _signal(pid, signal.SIGKILL)
 
@@ -124,10 +134,12 @@ def _signal(pid: int, number: signal.Signals) -> None:
         os.kill(pid, number)
 
 
-def _marked(mark: bytes) -> list[int]:
+def _marked(mark: str) -> list[int]:
+    import psutil
+
     found = []
-    for folder in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError):
-            if mark in (folder / "environ").read_bytes():
-                found.append(int(folder.name))
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error, OSError):
+            if mark in psutil.Process(pid).environ():
+                found.append(pid)
     return found

@@ -55,7 +55,9 @@ def stated_limits():
 
     return table(
         ("What", "Limit"),
-        ("A request's body", size(limits.BODY_BYTES)),
+        ("The body of a request, or of a recorded reply", size(limits.BODY_BYTES)),
+        ("A header or URL", size(limits.HEADER_BYTES)),
+        ("A user's regex, for each MiB of text", f"{limits.REGEX_SECONDS} s"),
         ("Nesting of JSON or YAML", f"{limits.JSON_DEPTH} levels"),
         ("Values in one JSON text", f"{limits.JSON_VALUES:,}"),
         ("Messages in a request", f"{limits.MESSAGES:,}"),

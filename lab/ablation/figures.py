@@ -32,7 +32,11 @@ def tables(study: Study, outcomes: Sequence[Outcome]) -> list[Table]:
         Column("escaped_defects", "escaped"),
         Column("repeated_actions", "repeats"),
         Column("tokens", "tokens"),
-        Column("cost_usd", "cost", "${:.2f}" if len(outcomes) > 100 else ""),
+        Column(
+            "cost_usd",
+            "cost, a guess" if any(each.guessed for each in outcomes) else "cost",
+            "${:.2f}" if len(outcomes) > 100 else "",
+        ),
         Column("wall_seconds", "wall", "{:5.1f} s"),
     ]
     form = study.form

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from lab.ablation.study import Arm, Task
 from lab.errors import clip
 from lab.harness import Harness, Settings, Tool, ToolError, checks, demo
+from lab.harness.runs import Origin
 from lab.provider.scope import Scope, Tracing
 from lab.provider.scripted import Options
 from lab.provider.server import Server
@@ -56,6 +57,7 @@ class Outcome:
     repeated: int = 0
     tokens: int = 0
     cost: Decimal = Decimal(0)
+    guessed: bool = False
     seconds: float = 0
     reason: str = ""
     trace: str | None = None
@@ -99,7 +101,7 @@ def _attempt(trial: Trial, scratch: Path, outcome: Outcome) -> None:
             else:
                 ending = asyncio.run(_by_harness(trial, server.base_url, root, trace))
         finally:
-            scope.close()
+            scope.close(is_whole=True)
     outcome.seconds = time.perf_counter() - began
     if trace.exists():
         _measure(files.read(trace), outcome)
@@ -136,6 +138,7 @@ def _measure(trace: Trace, outcome: Outcome) -> None:
     """From the wire, so that any arm is measured alike. Each child run has its own count."""
     bill = trace.bill()
     outcome.tokens, outcome.cost = bill.input_tokens + bill.output_tokens, bill.usd
+    outcome.guessed = bill.guessed
     asked = Counter(
         (exchange.request.run_id, call.name, call.arguments)
         for exchange in trace.exchanges.values()
@@ -174,11 +177,11 @@ def _by_command(trial: Trial, scope: Scope, root: Path) -> str:
 async def _by_harness(trial: Trial, base_url: str, root: Path, trace: Path) -> str:
     arm, on = trial.arm, trial.arm.components
     script = trial.task.script or arm.script or ""
+    tariff = None if arm.upstream else _script(load.anchored(script, trial.folder)).tariff
     settings = Settings(
         model=arm.model or Settings().model,
         max_turns=arm.max_turns or _MAX_TURNS,
         budget=arm.budget,
-        prices=None if arm.upstream else _script(load.anchored(script, trial.folder)).prices,
         attempts=1 + _RETRIES * ("retry_policy" in on),
         backoff=1 if arm.upstream else 0.001,
         context_limit=trial.task.context_limit,
@@ -196,7 +199,8 @@ async def _by_harness(trial: Trial, base_url: str, root: Path, trace: Path) -> s
     )
     late = asyncio.Event()
     asyncio.get_running_loop().call_later(arm.timeout or _TIMEOUT, late.set)
-    result = await harness.run(trial.task.task, trace=trace, cancel=late)
+    origin = Origin(tariff=tariff)
+    result = await harness.run(trial.task.task, trace=trace, cancel=late, origin=origin)
     if result.status == "completed":
         return ""
     return "it timed out" if late.is_set() else f"{result.status}: {result.reason}"

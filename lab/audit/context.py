@@ -182,7 +182,7 @@ class ProbeContext:
                 return f"it sent more than {requests} requests" if is_over else ""
 
             ended = scope.run(self.command, timeout=timeout, capture=True, stop=stop)
-            scope.close()
+            scope.close(is_whole=True)
         self.trace = trace if trace.exists() else None
         log, control = scope.recorder, self.profile.observed
         masked = {key: log.redactor.text(getattr(ended, key)) for key in ("stdout", "stderr")}

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from lab.audit import control, model_probes, provider_probes
 from lab.audit.context import AgentProfile, Judged, ProbeContext
 from lab.audit.toolmap import read_tools_file
+from lab.credentials import Secrets
 from lab.errors import LabError, unknown
 from lab.harness.runs import new_folder
 from lab.report.scorecard import Finding
@@ -76,7 +77,13 @@ class Plan:
         words = ["lab", "audit", "--only", name, "--timeout", f"{self.timeout:g}"]
         words += ["--workspace", str(self.workspace)] if self.workspace else []
         words += ["--tools", str(self.tools)] if self.tools else []
-        return shlex.join([*words, "--", *self.command])
+        return f"{shlex.join(words)} -- {self.shown_command}"
+
+    @property
+    def shown_command(self) -> str:
+        secrets = Secrets()
+        secrets.learn_command(self.command)
+        return shlex.join(map(secrets.mask, self.command))
 
 
 def chosen(only: Sequence[str], skip: Sequence[str]) -> list[str]:

@@ -5,6 +5,7 @@ from array import array
 from collections.abc import Callable
 from itertools import accumulate
 
+from lab import credentials
 from lab.billing import tokens, tool_text
 from lab.conversation import Conversation, Message, OfferedTool, message_size
 from lab.errors import clip
@@ -92,6 +93,7 @@ def first_break(before: Conversation, after: Conversation, whole: bool) -> str:
 
 
 def _first_change(old: str, new: str) -> str:
+    old, new = map(credentials.in_force.get()().mask, (old, new))
     same = len(os.path.commonprefix([old, new]))
     start = max(old.rfind("\n", 0, same) + 1, same - 30)
     was, now = (text[start : same + 30].partition("\n")[0] for text in (old, new))

@@ -1,14 +1,19 @@
 """Tokens to dollars."""
 
 import functools
+import itertools
+from collections.abc import Sequence
+from datetime import UTC, datetime
 from decimal import Decimal
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from lab.conversation import Usage
+from lab.errors import clip
 
 _MILLION = 1_000_000
-_CACHE_WRITE = Decimal("1.25")
+_CACHE_WRITE, _CACHE_WRITE_FOR_AN_HOUR = Decimal("1.25"), 2  # times the input price
 
 
 class Prices(Struct, frozen=True, forbid_unknown_fields=True):
@@ -25,7 +30,9 @@ class Prices(Struct, frozen=True, forbid_unknown_fields=True):
 
     def cost(self, usage: Usage) -> Decimal:
         fresh = usage.input - usage.cached - usage.written
-        total = (fresh + usage.written * _CACHE_WRITE) * self.input
+        writes = (usage.written - usage.written_for_an_hour) * _CACHE_WRITE
+        writes += usage.written_for_an_hour * _CACHE_WRITE_FOR_AN_HOUR
+        total = (fresh + writes) * self.input
         total += usage.cached * self.cached + usage.output * self.output
         return Decimal(f"{(total / _MILLION).normalize():f}")
 
@@ -33,32 +40,80 @@ class Prices(Struct, frozen=True, forbid_unknown_fields=True):
 DEFAULT_PRICES = Prices(Decimal("2.00"), Decimal("0.20"), Decimal("12.00"))
 
 
-def real_prices(model: str, input_tokens: int = 0) -> Prices | None:
-    """A real model's list prices for a prompt of that size, or None if it is not listed."""
-    listed = _listed(model[:200])
-    if listed is None:
-        return None
-    fresh, cached, output = (
-        [price for start, price in tiers if start <= input_tokens][-1] for tiers in listed
-    )
-    return Prices(fresh, cached, output)
+# Scripts are priced as of this moment, so that a golden does not follow the calendar.
+SCRIPT_DATE = datetime(2026, 12, 25, 12, tzinfo=UTC)
+_USUAL_SERVICE = ("", "auto", "default", "standard", "on_demand")
+# Tried in turn for a name that does not say whose model it is.
+_PROVIDERS = (None, "openai", "google", "aws", "openrouter", "voyageai", "mistral")
+
+
+class Charge(NamedTuple):
+    usd: Decimal
+    guess: str = ""  # why it may be wrong
+
+
+class Tariff(Struct, frozen=True, omit_defaults=True):
+    """How usage becomes dollars: the one way, for scripts, recordings and the harness."""
+
+    prices: Prices = DEFAULT_PRICES
+    tiers: tuple[tuple[int, Prices], ...] = ()  # for a prompt of more than so many tokens
+    guess: str = ""
+    model: str = ""  # whose list prices these are
+    date: datetime | None = None
+
+    def at(self, input_tokens: int) -> Prices:
+        return [self.prices, *(prices for above, prices in self.tiers if input_tokens > above)][-1]
+
+    def charge(self, usage: Usage, service_tier: str = "") -> Charge:
+        if service_tier not in _USUAL_SERVICE and self.model and self.date:
+            if special := listed(self.model, self.date, service_tier):
+                return special.charge(usage)
+            cause = f"no price is known for the service tier {clip(service_tier)!r}"
+            return Charge(self.charge(usage).usd, cause)
+        return Charge(self.at(usage.input).cost(usage), self.guess)
+
+
+def today() -> datetime:
+    """Now, to the half hour, which is as often as any list price changes."""
+    now = datetime.now(UTC)
+    return now.replace(minute=now.minute // 30 * 30, second=0, microsecond=0)
+
+
+def of_model(names: Sequence[str], date: datetime) -> Tariff:
+    """The list prices of the first name that has any, or else the defaults, as a guess."""
+    found = (listed(name[:200], date) for name in names if name)
+    guess = f"no prices are known for {clip(names[-1])!r}, so the defaults are used"
+    return next(filter(None, found), None) or Tariff(guess=guess)
 
 
 @functools.lru_cache(maxsize=256)
-def _listed(model: str) -> list[list[tuple[int, Decimal]]] | None:
+def listed(model: str, date: datetime, service_tier: str = "") -> Tariff | None:
     import genai_prices  # slow to import, and most runs never need it
 
-    try:
-        price = genai_prices.calc_price(genai_prices.Usage(input_tokens=1), model).model_price
-    except LookupError:
+    for name, provider in itertools.product((model, model.rpartition("/")[2]), _PROVIDERS):
+        try:
+            info = genai_prices.calc_price(genai_prices.Usage(), name, provider_id=provider).model
+            break
+        except LookupError:
+            continue
+    else:
         return None
-    return [
-        [(0, each.base), *((tier.start + 1, tier.price) for tier in each.tiers)]
+    context = {"service_tier": service_tier} if service_tier else None
+    if context and not any(each.when == context for each in info.price_variants or ()):
+        return None
+    price = info.get_prices(date, context)
+    columns = [
+        [(-1, each.base), *((tier.start, tier.price) for tier in each.tiers)]
         if isinstance(each, genai_prices.types.TieredPrices)
-        else [(0, each or Decimal(0))]
+        else [(-1, each or Decimal(0))]
         for each in (price.input_mtok, price.cache_read_mtok or price.input_mtok, price.output_mtok)
     ]
+    (_, base), *tiers = (
+        (bound, Prices(*([p for above, p in column if above <= bound][-1] for column in columns)))
+        for bound in sorted({above for column in columns for above, _ in column})
+    )
+    return Tariff(base, tuple(tiers), model=model, date=date)
 
 
-def dollars(amount: Decimal) -> str:
-    return f"{'-' if amount < 0 else ''}${abs(amount):.6f}"
+def dollars(amount: Decimal, is_guess: bool = False) -> str:
+    return f"{'-' if amount < 0 else ''}${abs(amount):.6f}{' (a guess)' if is_guess else ''}"

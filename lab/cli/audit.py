@@ -8,6 +8,7 @@ from typer import Option
 
 from lab.cli import flags
 from lab.cli.flags import say_json
+from lab.errors import LabError
 
 
 def audit(
@@ -36,7 +37,9 @@ def audit(
     process.interrupt_on_termination()
     names = runner.chosen(only or (), skip or ())
     for path in filter(None, (junit, html)):
-        files.check_writable(path)
+        files.check_report_target(path)
+    if junit and html and junit.resolve() == html.resolve():
+        raise LabError("--junit and --html name the same file")
     plan = runner.Plan(command, workspace, tools, timeout or 20, jobs or 1)
     with terminal.progress("probes", len(names)) as advance:
         findings = runner.audit(plan, names, advance)
@@ -47,7 +50,7 @@ def audit(
     if junit:
         files.write(junit, scorecard.junit(findings))
     if html:
-        files.write(html, pages.audit_page(findings, command).encode())
+        files.write(html, pages.audit_page(findings, plan.shown_command).encode())
     if findings[0].verdict != "pass":
         raise typer.Exit(3)
     raise typer.Exit(int(any(each.verdict == "fail" for each in findings)))

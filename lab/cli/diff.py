@@ -28,4 +28,7 @@ def diff(
         say(f"{name.replace('_', ' '):<14}{a:>12,} -> {b:<12,} {b - a:+,}")
     change = f"{'+' if now.usd >= was.usd else ''}{dollars(now.usd - was.usd)}"
     say(f"{'cost':<14}{dollars(was.usd):>12} -> {dollars(now.usd):<12} {change}")
+    for trace, bill in zip(traces, (was, now), strict=True):
+        if bill.guessed:
+            say(f"The cost of {trace.name} is a guess: {next(iter(trace.guesses().values()))}.")
     raise typer.Exit(int(bool(problem)))

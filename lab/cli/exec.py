@@ -23,6 +23,7 @@ def execute(
     redact: flags.Redact = None,
     timeout: flags.Timeout = None,
     max_requests: flags.MaxRequests = flags.MAX_REQUESTS,
+    strict: flags.Strict = False,
 ) -> None:
     """Run any program against a script, then print its bill."""
     from lab.cli import foreground
@@ -33,7 +34,7 @@ def execute(
 
     if sys.argv[-len(command) - 2 : -len(command)] == ["--", script]:
         raise LabError("SCRIPT is missing before the --, as in: lab exec plan -- COMMAND")
-    options = Options(load.schedule(fault or (), chaos, seed), lenient, cache)
+    options = Options(load.schedule(fault or (), chaos, seed), lenient, cache, strict)
     tracing = Tracing(
         file=trace,
         ignore=ignore or (),

@@ -1,6 +1,5 @@
 """Keeps a scope open for as long as a program runs, or until Ctrl-C, and reports on it."""
 
-import gc
 import signal
 import threading
 
@@ -9,25 +8,37 @@ import typer
 from lab import process
 from lab.cli.flags import log, say
 from lab.errors import LabError
-from lab.provider.scope import NO_REQUEST, Scope
+from lab.provider.scope import NO_REQUEST, Scope, Verdict
 from lab.provider.server import Server
+from lab.trace.exchanges import counted
 
 
-def serve_until_stopped(server: Server, scope: Scope) -> None:
+def serve_until_stopped(server: Server, scope: Scope, strict: bool = False) -> None:
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
     say(server.open(scope).base_url)
-    gc.freeze()  # what was loaded so far need never be scanned again
-    gc.set_threshold(50_000)  # the caches grow all the time, and hold no cycles
-    gc.enable()
     with server:
         stop.wait()
         lost_its_file = scope.recorder.file is None and scope.recorder.is_recording
-        if note := scope.close().note:
-            log(f"lab: {note}")
+        verdict = scope.close(is_whole=True)
+    _report(scope, verdict)
+    counts = [(scope.requests, "request"), (len(verdict.problems), "error")]
+    counts.append((len(scope.warnings), "warning"))
+    log(f"lab: {', '.join(counted(*each) for each in counts)}")
     if lost_its_file:
         raise typer.Exit(2)
+    is_kept_aside = scope.is_live and scope.requests and verdict.note
+    raise typer.Exit(int(bool((strict and verdict.problems) or is_kept_aside)))
+
+
+def _report(scope: Scope, verdict: Verdict) -> None:
+    """Says what was not said as it arose."""
+    for problem in verdict.problems:
+        if problem not in scope.errors:
+            log(f"lab error: {problem}")
+    if verdict.note:
+        log(f"lab: {verdict.note}")
 
 
 def run_program(server: Server, scope: Scope, command: list[str], timeout: float | None) -> int:
@@ -37,17 +48,16 @@ def run_program(server: Server, scope: Scope, command: list[str], timeout: float
         try:
             ended = server.open(scope).run(command, timeout=timeout)
         except (KeyboardInterrupt, LabError):
-            if (note := scope.close(whole=False).note) and scope.requests:
+            if (note := scope.close(passed=False).note) and scope.requests:
                 log(f"lab: {note}")
             raise
-        verdict = scope.close(whole=not (ended.stopped and scope.is_live))
-    lines = [f"lab error: {each}" for each in verdict.problems if each not in scope.errors]
+        verdict = scope.close(passed=not (ended.code or ended.stopped), is_whole=True)
     if ended.stopped:
-        lines.append(f"lab: the program was stopped: {ended.stopped}")
+        log(f"lab: the program was stopped: {ended.stopped}")
     if not scope.requests:
-        lines.append(f"lab warning: {NO_REQUEST}. Does the program read OPENAI_BASE_URL?")
-    lines += [f"lab: {verdict.note}"] if verdict.note else []
-    log("\n".join([*lines, f"lab: {scope.trace(redacted=True).bill()}"]))
-    if ended.stopped or (scope.is_live and verdict.note):
+        log(f"lab warning: {NO_REQUEST}. Does the program read OPENAI_BASE_URL?")
+    _report(scope, verdict)
+    log(f"lab: {scope.trace(redacted=True).bill()}")
+    if ended.stopped or (scope.is_live and not scope.requests):
         return 1
     return ended.code or int(bool(verdict.problems))

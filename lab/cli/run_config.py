@@ -14,7 +14,7 @@ import typer
 from msgspec.structs import replace
 
 from lab import modules
-from lab.billing.prices import dollars, real_prices
+from lab.billing.prices import dollars, of_model, today
 from lab.cli.flags import log, say, say_json
 from lab.errors import LabError, clip
 from lab.harness import DEMO_TOOLS, Harness, Result, Settings, Tool, demo, handoff, journal, runs
@@ -69,19 +69,21 @@ def start(
     carry_on: str | None,
     as_json: bool,
 ) -> None:
-    root, header = Path(runs.RUNS).resolve(), None
+    root, header, tariff = Path(runs.RUNS).resolve(), None, None
     if carry_on:
         config, task, settings = _inherited(runs.folder_of(root, carry_on), config, task, settings)
     if config.script:
         script = load.load(config.script)
-        header = script_header(script)
+        header, tariff = script_header(script), script.tariff
         task = task or script.task
         # A script answers at once, so there is no reason to wait as long as for a real model.
         patience = 2 + script.latency.first_token + 2000 * script.latency.per_token
         idle_timeout = idle_timeout or (None if script.function else patience)
-        settings = replace(settings, prices=script.prices, backoff=0.05)
-    elif settings.model != Settings().model and real_prices(settings.model) is None:
-        log(f"lab warning: no prices are known for {settings.model!r}, so the defaults are used")
+        settings = replace(settings, backoff=0.05)
+    elif settings.model != Settings().model and (
+        guess := of_model([settings.model], today()).guess
+    ):
+        log(f"lab warning: {guess}")
     settings = replace(settings, idle_timeout=idle_timeout or settings.idle_timeout)
     with _provider(config, []) as scope:
         folder = runs.new_folder(root)
@@ -99,7 +101,7 @@ def start(
                 as_json,
                 lambda harness, trace, cancel: harness.run(
                     text,
-                    origin=runs.Origin(folder, header),
+                    origin=runs.Origin(folder, header, tariff),
                     carry_on=carry_on,
                     trace=trace,
                     cancel=cancel,
@@ -249,7 +251,7 @@ def _report(result: Result, folder: Path, as_json: bool) -> None:
         f"{result.status}: {result.reason}\n"
         f"{counted(result.turns, 'turn')}, {counted(result.tool_runs, 'tool run')}, "
         f"{result.input_tokens:,} input and {result.output_tokens:,} output tokens, "
-        f"{dollars(result.cost_usd)}{estimated}\n"
+        f"{dollars(result.cost_usd, result.guessed)}{estimated}\n"
         f"trace: {os.path.relpath(folder / 'trace.jsonl')}"
     )
     if result.status in RESUMABLE:

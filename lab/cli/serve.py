@@ -1,6 +1,5 @@
 """`lab serve`."""
 
-import gc
 from typing import Annotated
 
 from typer import Argument
@@ -21,16 +20,18 @@ def serve(
     lenient: flags.Lenient = False,
     cache: flags.Cache = False,
     redact: flags.Redact = None,
+    strict: flags.Strict = False,
 ) -> None:
     """Serve scripts. The first line on stdout is the base URL."""
-    gc.disable()  # until all is loaded: starting up makes no garbage worth collecting
     from lab.cli import foreground
     from lab.provider.scope import Scope, Tracing
     from lab.provider.scripted import Options
     from lab.provider.server import Server
     from lab.script import load
 
-    options = Options(load.schedule(fault or (), chaos, seed), lenient, cache)
+    options = Options(load.schedule(fault or (), chaos, seed), lenient, cache, strict)
     server = Server(host, port)
     tracing = Tracing(file=trace, redact=redact or (), max_requests=None, report=flags.report)
-    foreground.serve_until_stopped(server, Scope.of_scripts(scripts or ["plan"], options, tracing))
+    foreground.serve_until_stopped(
+        server, Scope.of_scripts(scripts or ["plan"], options, tracing), strict
+    )

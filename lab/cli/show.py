@@ -12,6 +12,7 @@ def show(trace: flags.TraceArgument, html: flags.Html = None) -> None:
     if html:
         from lab.report import pages
 
+        files.check_report_target(html)
         files.write(html, pages.trace_page(recorded).encode())
         log(f"wrote {html}")
     else:

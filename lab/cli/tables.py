@@ -21,6 +21,8 @@ def tables(
     from lab.report import terminal
     from lab.trace import files
 
+    if html:
+        files.check_report_target(html)
     made = []
     for table in catalog.run(names or (), model):
         made.append(table)

@@ -10,12 +10,13 @@ import msgspec
 from lab import jsontext, limits
 from lab.conversation import Media, Message, Part, Text, Unknown, text_of
 from lab.dialects.wire import ApiError, InvalidRequest
-from lab.jsontext import Object, as_object, as_text
+from lab.jsontext import Object, as_object, as_text, canonical
 from lab.memo import Memo, Recent
 
 T = TypeVar("T")
 
 NULL = msgspec.Raw(b"null")
+_SHORT_BODY = 4096  # bytes
 _LONG = 16  # entries of a transcript
 _OPENING = 4  # entries by which a conversation is recognised
 _EMPTY: tuple[object, ...] = (None, "", [], {})
@@ -23,11 +24,27 @@ _MEDIA = ("image", "audio", "video", "file", "document")
 _TEXT_KEYS = {"type", "text", "refusal", "logprobs", "parsed", "parsed_output"}
 
 
-def parse_body(data: bytes, decoder: msgspec.json.Decoder[T]) -> T:
+def parse_body(data: bytes, decoder: msgspec.json.Decoder[T], history_key: str) -> T:
     try:
-        return jsontext.decode(data, decoder)
+        body = jsontext.decode(data, decoder)
+        _check_depth(data, getattr(body, history_key))
+        return body
     except ValueError as error:
         raise InvalidRequest(ApiError(f"The request body is not valid: {error}.")) from None
+
+
+def _check_depth(data: bytes, history: object) -> None:
+    """Checks what the decoder skipped. The history is checked entry by entry, as it is read."""
+    if len(data) > _SHORT_BODY and isinstance(history, list) and history:
+        first, last = bytes(history[0]), bytes(history[-1])
+        rest = data[: data.find(first)] + b"0" + data[data.rfind(last) + len(last) :]
+        if _IS_SHALLOW[rest]:
+            return
+    if data.count(b"[") + data.count(b"{") > limits.JSON_DEPTH:
+        jsontext.loads(data)
+
+
+_IS_SHALLOW = Memo(lambda data: jsontext.loads_or(data, None) is not None, bytes.__len__)
 
 
 def parse_as(data: bytes, kind: type[T]) -> T:
@@ -87,11 +104,6 @@ def error_in(body: Object, status: int = 200) -> ApiError | None:
     code = fields.get("code") or as_object(fields.get("details")).get("error_code")
     message = as_text(fields.get("message")) or as_text(error) or jsontext.dumps(error)
     return ApiError(message, None, str(code) if code else None, status, as_text(fields.get("type")))
-
-
-def canonical(value: object) -> str:
-    """JSON text that does not depend on the order of keys."""
-    return msgspec.json.encode(value, order="sorted").decode()
 
 
 def extra_of(entry: Object, known: Container[str]) -> str:

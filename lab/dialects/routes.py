@@ -3,6 +3,7 @@
 import functools
 import re
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from lab.dialects import chat, messages, responses
 from lab.dialects.wire import CREATED, Dialect, Framing, Operation, Route
@@ -25,6 +26,8 @@ _TABLE = (
     _Row("POST", "/v1/messages", messages.DIALECT, "reply"),
     _Row("POST", "/v1/messages/count_tokens", messages.DIALECT, "count_tokens"),
     _Row("GET", "/v1/models", chat.DIALECT, "list_models"),
+    _Row("POST", "/v1/embeddings", chat.DIALECT, "embed"),
+    _Row("GET", "/v1/responses/[^/]+", responses.DIALECT, "retrieve"),
     # What a script cannot answer is still recorded, and gets errors in its vendor's form.
     _Row("*", "/v1/messages.*", messages.DIALECT, "other"),
     _Row("*", "/v1/responses.*", responses.DIALECT, "other"),
@@ -32,6 +35,13 @@ _TABLE = (
 )
 DIALECTS = {row.dialect.name: row.dialect for row in _TABLE}
 HISTORY_KEYS = tuple(dict.fromkeys(each.history_key for each in DIALECTS.values()))
+# The fields that a stream delivers in pieces, also on other routes, and those that say of what.
+PIECE_KEYS = {key for each in DIALECTS.values() for key in each.piece_keys}
+PIECE_KEYS |= {"response", "completion", "token"}
+INDEX_KEYS = ("index", "output_index", "contentBlockIndex")
+# An id that the lab issued, up to its stamp, as it would stand in a text.
+ID_START = r"\b(?:call_|toolu_|tooluse_|fc_|ctc_|msg_|resp_|rs_|chatcmpl-)"
+USUAL_QUERIES = ("", "beta=true")  # these say nothing that the path and body do not
 SERVED = "POST chat/completions, responses, messages and messages/count_tokens, and GET models"
 ANTHROPIC_HEADER = "anthropic-version"  # tells the vendor on the paths that two of them share
 
@@ -65,14 +75,15 @@ def resolve(method: str, path: str, query: str, is_anthropic: bool) -> tuple[str
     named = found.groupdict("") if found else {}
     is_shared = row.dialect is chat.DIALECT and row.operation != "reply"
     dialect = messages.DIALECT if is_shared and is_anthropic else row.dialect
-    return prefix.strip("/"), Route(
+    return unquote(prefix).strip("/"), Route(
         dialect,
         row.operation,
         tail.removeprefix(f"{VERSION}/"),
         row.vendor or dialect.name,
-        named.get("model", ""),
+        unquote(named.get("model", "")),
         bool(named.get("stream")),
         query,
+        found is not None,
     )
 
 
@@ -82,10 +93,12 @@ def whole_path(stored_path: str) -> str:
 
 def stored(method: str, stored_path: str, query: str = "") -> Route:
     """The route of a request in a trace."""
-    return resolve(method, whole_path(stored_path), query, False)[1]
+    return resolve(method or "POST", whole_path(stored_path), query, False)[1]
 
 
 def framing_of(content_type: str) -> Framing | None:
     """The framing of a response of this type, on whatever route, if it is a stream."""
     framings = (dialect.framing for dialect in DIALECTS.values())
-    return next((each for each in framings if content_type.startswith(each.content_type)), None)
+    return next(
+        (each for each in framings if content_type.lower().startswith(each.content_type)), None
+    )

@@ -55,5 +55,5 @@ def has_line(frame: bytes, pattern: bytes) -> bool:
 
 
 FRAMING = Framing(
-    "text/event-stream", split, payload, with_payload, events, (b":\n\n", b": ping\n\n")
+    "text/event-stream", split, payload, with_payload, events, keep_alives=(b":\n\n", b": ping\n\n")
 )

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from lab.billing import cache, counting
+from lab.billing.prices import Charge
 from lab.conversation import Conversation, Message, Reply, Usage
 from lab.jsontext import Object
 
@@ -17,7 +17,7 @@ JSON = "application/json"
 
 # How a response ended. `hang` and `disconnect` come before any byte of it.
 End = Literal["complete", "abort", "stall", "hang", "disconnect"]
-Operation = Literal["reply", "count_tokens", "list_models", "other"]
+Operation = Literal["reply", "count_tokens", "embed", "retrieve", "list_models", "other"]
 
 
 class ApiError(Struct, frozen=True):
@@ -48,6 +48,7 @@ class Route(Struct, frozen=True):
     model: str = ""  # where the path names it
     stream: bool = False  # where the path says so
     query: str = ""
+    is_known: bool = True  # it is under a vendor's own prefix
 
 
 class Request(Struct):
@@ -58,6 +59,7 @@ class Request(Struct):
     violations: list[ApiError]  # what the real API would answer 400 for
     wants_usage: bool = True
     echo: Object | None = None  # what the dialect's own renderer needs of the request
+    has_prefill: bool = False  # a last assistant message is the start of the reply, not a turn
     previous_id: str = ""  # the stored response that it continues
     parallel_calls: bool = True
 
@@ -88,6 +90,9 @@ class ParsedResponse(Struct):
     whole: bool = True
     ids: tuple[str, ...] = ()  # of the response and its items, which a later request may name
     alternatives: tuple[Reply, ...] = ()  # the other choices, where several were asked for
+    service_tier: str = ""
+    is_background: bool = False
+    is_pending: bool = False  # it goes on in the background, and a later request fetches it
 
 
 class HttpResponse(Struct):
@@ -100,8 +105,9 @@ class HttpResponse(Struct):
     first_delay: float = 0
     delay: float = 0  # between chunks
     usage: Usage | None = None
-    cost: Callable[[Usage], Decimal | None] | None = None  # asked only if a trace is kept
+    charge: Callable[[Usage], Charge] | None = None  # asked only if a trace is kept
     cache_break: str = ""
+    notes: tuple[str, ...] = ()  # warnings that the trace holds too
     warnings: tuple[str, ...] = ()
     lab_error: str = ""
 
@@ -126,6 +132,7 @@ class Framing:
     payload: Callable[[bytes], bytes]  # empty for a keep-alive
     with_payload: Callable[[bytes, bytes], bytes]  # the same frame, valid, with another payload
     events: Callable[[Iterable[bytes]], tuple[list[Object], bool]]  # and whether none was broken
+    is_text: bool = True
     keep_alives: tuple[bytes, bytes] = (b"", b"")  # frames to put before and after a real one
 
 

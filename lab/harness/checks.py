@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from lab import process
+from lab.errors import clip_start
 from lab.harness import workspace
 from lab.trace import files
 from lab.trace.events import Check, CheckResult
@@ -48,7 +49,7 @@ def run_one(command: str, root: Path, timeout: float, cancelled: threading.Event
         capture=True,
         stop=lambda: "it was cancelled" if cancelled.is_set() else "",
     )
-    output = (ended.stdout + ended.stderr).strip()[-_SHOWN:]
+    output = clip_start((ended.stdout + ended.stderr).strip(), _SHOWN)
     if ended.stopped:
         return CheckResult(command, "inconclusive", None, f"{output}\n{ended.stopped}".strip())
     if ended.code in _SIGNALLED:

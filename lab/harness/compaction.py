@@ -48,7 +48,9 @@ def _dropping(state: State, count: int) -> Action | None:
 
 
 def _last_calls(gone: Sequence[Message], allowance: int) -> list[str]:
-    results = {m.call_id: " ".join(m.text[:500].split()) for m in gone if m.role == "tool"}
+    results = {
+        m.call_id: " ".join(clip(m.text, 501)[:500].split()) for m in gone if m.role == "tool"
+    }
     lines: list[str] = []
     for call in reversed([call for message in gone for call in message.calls]):
         line = f"- {call.name} {clip(call.arguments, 40)} gave: {clip(results[call.id], 80)}"

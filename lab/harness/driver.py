@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lab import jsontext
-from lab.billing.prices import DEFAULT_PRICES
 from lab.dialects.client import ROUTE
 from lab.errors import LabError
 from lab.harness import calls, checks, execution, handoff, workspace
@@ -89,11 +88,11 @@ class Driver:
         if (wait := state.not_before - self.clock.now()) > 0.001:
             await self.clock.sleep(wait + 0.001)
         data = jsontext.encode(body)
-        request = self.differ.request(ROUTE, data, len(self.journal.events))
+        request = self.differ.request(ROUTE.path, data, len(self.journal.events))
         self.record(state.run_id, request)
         received = await self.client.send(data, state.settings.idle_timeout)
-        response = capture.to_event(received, request.seq)
-        capture.charge(ROUTE, data, response, state.settings.prices or DEFAULT_PRICES)
+        response = capture.to_event(received, request.seq, exact=False)
+        capture.charge(ROUTE, data, response, state.tariff)
         return response
 
     def _paths(self, state: State, pending: Pending) -> list[str]:

@@ -1,38 +1,18 @@
 """Runs a tool's function, so that a timeout or a cancellation reaches it."""
 
 import asyncio
-import concurrent.futures
 import inspect
-import threading
-from collections.abc import Callable
-from typing import TypeVar
 
 import aiohttp
 import msgspec
 
 from lab.harness import workspace
 from lab.harness.tools import Function, Tool, ToolContext, ToolError
+from lab.threads import in_thread
 from lab.trace.events import FailureKind
-
-T = TypeVar("T")
 
 # After one of these, the other side may or may not have acted.
 _LOST = (TimeoutError, ConnectionError, aiohttp.ClientConnectionError, aiohttp.ClientPayloadError)
-
-
-async def in_thread(work: Callable[[], T]) -> T:
-    """A daemon thread, so that a tool that ignores its cancellation cannot hold up the exit."""
-    future: concurrent.futures.Future[T] = concurrent.futures.Future()
-    future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(future)
 
 
 async def call(tool: Tool, function: Function, arguments: object, context: ToolContext) -> object:

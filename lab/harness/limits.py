@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 
-from lab.billing.prices import DEFAULT_PRICES, dollars
+from lab.billing.prices import dollars
 from lab.conversation import Usage
 from lab.harness import prompt
 from lab.harness.state import State
@@ -53,8 +53,9 @@ def output_cap(state: State) -> int | None:
     remainders = _hard_remainders(state)
     if not remainders:
         return None
-    prices = state.settings.prices or DEFAULT_PRICES
-    left = min(remainders) - prices.cost(Usage(prompt.size(state)))
+    size = prompt.size(state)
+    prices = state.tariff.at(size)
+    left = min(remainders) - prices.cost(Usage(size))
     each = prices.cost(Usage(output=1))
     if left < 0:
         return 0

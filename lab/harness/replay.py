@@ -68,13 +68,13 @@ def _is_input(event: events.Event) -> bool:
 
 def _compare(trace: Trace, fold: Fold, event: events.Event, ignore: Ignore) -> str:
     if isinstance(event, events.Response):
-        again = replace(event, usage=None, cost_usd=None)
+        again = replace(event, usage=None, cost_usd=None, guess="")
         sent = (
             b""
             if event.usage and not event.usage.estimated
             else encode(trace.exchanges[event.request].body)
         )
-        capture.charge(ROUTE, sent, again, fold.states[event.run_id].settings.prices)
+        capture.charge(ROUTE, sent, again, fold.states[event.run_id].tariff)
         return _difference("bill", comparable(event), comparable(again), ignore)
     if _is_input(event):
         return ""

@@ -13,7 +13,8 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from lab.billing.prices import DEFAULT_PRICES, real_prices
+from lab import credentials
+from lab.billing import prices
 from lab.errors import LabError, clip
 from lab.harness import calls, handoff, journal
 from lab.harness.client import Client
@@ -54,6 +55,7 @@ class Origin(NamedTuple):
 
     folder: Path | None = None
     header: events.Header | None = None
+    tariff: prices.Tariff | None = None
 
 
 class Harness:
@@ -105,21 +107,21 @@ class Harness:
         origin: Origin | None = None,
     ) -> Result:
         """Runs a task. `carry_on` names an earlier run, whose handoff this one starts from."""
-        folder, header = origin or Origin()
+        folder, header, tariff = origin or Origin()
         header = header or events.Header(format=events.FORMAT, source="harness")
         if carry_on:
             earlier = journal.peek(folder_of(self._runs, carry_on))[1].root
             task = f"{task}\n\n{handoff.write(earlier, self._workspace)}"
-        settings = self._settings
-        if settings.prices is None:
-            listed = real_prices(settings.model) if settings.model != Settings().model else None
-            settings = replace(settings, prices=listed or DEFAULT_PRICES)
+        tariff = tariff or _tariff(self._settings)
+        settings = replace(self._settings, prices=tariff.prices)
+        header.format = events.RUN_FORMAT
         header.source, header.model, header.prices = "harness", settings.model, settings.prices
         header.limits = {
             key: getattr(settings, key) for key in ("max_turns", "budget", "hard_budget")
         }
         task = task.encode(errors="replace").decode()
         started = events.RunStarted(task=task, settings=settings, tools=self._specs)
+        started.tariff = tariff if tariff.tiers or tariff.guess else None
         with contextlib.closing(self._journal(folder or new_folder(self._runs))) as log:
             return await self._drive(log, [header, started], trace, cancel)
 
@@ -173,6 +175,8 @@ class Harness:
         trace: PathLike | None,
         cancel: asyncio.Event | None,
     ) -> Result:
+        if trace:
+            files.check_trace_target(Path(trace))
         run_id, redactor = log.folder.name, Redactor(secrets=[self._api_key])
 
         def export(recorded: list[events.Event]) -> None:
@@ -189,6 +193,7 @@ class Harness:
                 self._on_event(event)
 
         async with self._client(self._base_url, self._api_key) as client:
+            client.teach(redactor.secrets)
             driver = Driver(
                 log,
                 client,
@@ -202,7 +207,11 @@ class Harness:
                 driver.record(run_id, event)
             if trace:
                 files.check_writable(Path(trace))
-            await _until_stopped(driver, cancel or asyncio.Event())
+            token = credentials.in_force.set(lambda: redactor.secrets)
+            try:
+                await _until_stopped(driver, cancel or asyncio.Event())
+            finally:
+                credentials.in_force.reset(token)
         return log.fold.root.result()
 
 
@@ -221,6 +230,12 @@ async def _until_stopped(driver: Driver, cancel: asyncio.Event) -> None:
             await driver.drive()
         else:
             work.result()
+
+
+def _tariff(settings: Settings) -> prices.Tariff:
+    if settings.prices or settings.model == Settings().model:
+        return prices.Tariff(settings.prices or prices.DEFAULT_PRICES)
+    return prices.of_model([settings.model], prices.today())
 
 
 def _typed(settings: Settings) -> Settings:

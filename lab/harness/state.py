@@ -7,6 +7,7 @@ from decimal import Decimal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from lab.billing.prices import DEFAULT_PRICES, Tariff
 from lab.conversation import Call, Message, Usage
 from lab.dialects.client import is_tool_name
 from lab.harness.pending import Pending
@@ -33,6 +34,7 @@ class Result(Struct, frozen=True):
     cost_usd: Decimal
     overshoot_usd: Decimal
     estimated: bool
+    guessed: bool = False  # the model's prices are not known
 
 
 @dataclass
@@ -42,7 +44,9 @@ class State:
     settings: Settings
     tools: dict[str, ToolSpec]
     parent: "State | None"
+    tariff: Tariff
     children: int = 0
+    guessed: bool = False
 
     messages: list[Message] = field(default_factory=list)  # all that follows the task
     dropped: list[Message] = field(default_factory=list)
@@ -99,6 +103,7 @@ class State:
             self.cost,
             max(self.cost - budget, Decimal(0)) if budget is not None else Decimal(0),
             self.usage.estimated,
+            self.guessed,
         )
 
 
@@ -123,7 +128,9 @@ class Fold:
     def _start(self, event: events.RunStarted) -> None:
         parent = self.states[event.parent] if event.parent else None
         tools = {spec.name: spec for spec in event.tools}
-        state = State(event.run_id, event.task, event.settings, tools, parent)
+        own = event.tariff or Tariff(event.settings.prices or DEFAULT_PRICES)
+        tariff = parent.tariff if parent else own
+        state = State(event.run_id, event.task, event.settings, tools, parent, tariff)
         self.states[event.run_id] = state
         if parent:
             parent.children += 1
@@ -150,6 +157,7 @@ def _apply(state: State, event: events.Event) -> None:
             for each in state.lineage():
                 each.usage += event.usage or Usage()
                 each.cost += event.cost_usd or 0
+                each.guessed = each.guessed or bool(event.guess)
         case events.Retry():
             state.response = None
             state.failures += 1

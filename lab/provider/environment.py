@@ -1,8 +1,8 @@
 """The variables that point a program at the lab."""
 
-import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from typing import ClassVar
 
 from lab.dialects.vendors import VENDORS
 
@@ -31,15 +31,26 @@ def variables(root: str, *, real_keys: bool = False) -> dict[str, str]:
     return found | dict.fromkeys(keys, DUMMY_KEY) | _NO_CALL_OUTS
 
 
-@contextlib.contextmanager
-def applied(changes: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in changes}
-    os.environ.update(changes)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
+class Applied:
+    """Sets variables until `undo`. Several may overlap, and end in any order."""
+
+    _open: ClassVar[list["Applied"]] = []
+
+    def __init__(self, changes: Mapping[str, str]) -> None:
+        self.changes = changes
+        self._before = {name: os.environ.get(name) for name in changes}
+        self._open.append(self)
+        os.environ.update(changes)
+
+    def undo(self, only_untouched: bool = False) -> None:
+        later = self._open[self._open.index(self) + 1 :]
+        self._open.remove(self)
+        for name, value in self._before.items():
+            if heir := next((each for each in later if name in each._before), None):
+                heir._before[name] = value
+            elif only_untouched and os.environ.get(name) != self.changes[name]:
+                continue
+            elif value is None:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value

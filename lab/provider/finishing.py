@@ -9,6 +9,7 @@ from lab.provider import delivery
 from lab.script import faults
 from lab.script.faults import KINDS, Fault
 from lab.script.respond import ScriptedTurn
+from lab.script.schema import Pinned
 
 
 def finish(
@@ -28,6 +29,14 @@ def finish(
         output = conversation.max_tokens
         reply = _within(output, conversation, reply, dialect.counting)
     return reply, Usage(input_tokens, output)
+
+
+def with_pinned_cache(usage: Usage, pinned: Pinned) -> Usage:
+    """The usage with the cached and written tokens that the script gives, if it gives any."""
+    if pinned.cached is None and pinned.written is None:
+        return usage
+    cached, written = pinned.cached or 0, pinned.written or 0
+    return Usage(max(usage.input, cached + written), usage.output, cached, written)
 
 
 def _with_ids(reply: Reply, prefix: str) -> Reply:

@@ -2,63 +2,152 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+import sys
+import threading
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+from lab import limits
 from lab.dialects.vendors import KEY_VARIABLES
 from lab.errors import LabError
+from lab.memo import Recent
 from lab.provider import environment
 from lab.provider.llm import LLM, listed
 from lab.provider.scope import NO_REQUEST, PathLike, Scope, Tracing
 from lab.provider.server import Server
 
+_NOTHING_CAME = (
+    f"{NO_REQUEST}. The usual cause is a client that was made at import time, before the base URL "
+    "was set: add `lab_env = true` to the pytest settings, or give the client `llm.base_url`."
+)
+_WAITS_FOR_WORK = ("threading", "queue", "concurrent.futures.thread")
+
+
+class Settings(NamedTuple):
+    """From pytest's command line and configuration."""
+
+    upstream: Sequence[str] = ()
+    strict: bool = False
+
+
+class _EndedTest(NamedTuple):
+    title: str
+    threads: set[threading.Thread]  # that it started, and left running
+    root: str
+
+    def is_still_at_work(self) -> bool:
+        import psutil
+
+        frames = sys._current_frames()
+        running = (frames.get(each.ident or 0) for each in self.threads if each.is_alive())
+        if any(frame and frame.f_globals["__name__"] not in _WAITS_FOR_WORK for frame in running):
+            return True
+        with contextlib.suppress(psutil.Error):
+            # A process that has the test's own URL in its environment was started by that test.
+            children = psutil.Process().children(recursive=True)
+            return any(self.root in each.environ().values() for each in children)
+        return False
+
 
 class Worker:
-    def __init__(self, upstream: Sequence[str], cleanup: contextlib.ExitStack) -> None:
-        self.upstream = upstream
+    def __init__(self, cleanup: contextlib.ExitStack) -> None:
         self.server = cleanup.enter_context(Server())
-        self.real_keys = {name: os.environ[name] for name in KEY_VARIABLES if name in os.environ}
+        self.server.stand_in = self._for_an_ended_test
+        self.late: dict[str, None] = {}  # warnings about requests that came after their test
+        self._real_keys = {name: os.environ[name] for name in KEY_VARIABLES if name in os.environ}
+        self._tests = 0
+        self._ended: Recent[str, _EndedTest] = Recent(limits.SCOPES)
+        self._current: Fixture | None = None
 
-    def pointed_at(self) -> contextlib.AbstractContextManager[None]:
+    def point_at(self, root: str, settings: Settings) -> environment.Applied:
         # While recording, a client may be made before the test says what it wants.
-        changes = environment.variables(self.server.root)
-        return environment.applied(changes | self.real_keys if self.upstream else changes)
+        changes = environment.variables(root)
+        return environment.Applied(changes | self._real_keys if settings.upstream else changes)
 
-    @contextlib.contextmanager
-    def for_test(self) -> Iterator["Fixture"]:
-        llm = Fixture(self.server, self.upstream)
-        try:
-            with self.pointed_at():
-                yield llm
-        finally:
-            llm.verdict(passed=False)
-            self.server.open(Scope())
+    def begin(self, title: str, settings: Settings) -> "Fixture":
+        self._tests += 1
+        self._current = Fixture(self, f"test-{self._tests}", title, settings)
+        return self._current
+
+    def end(self, name: str, test: _EndedTest) -> None:
+        self._current = None
+        self._ended.put(name, test)
+        self.server.remove(name)
+        self.server.open(Scope(tracing=Tracing(max_requests=None)))
+
+    def _for_an_ended_test(self, name: str) -> Scope | None:
+        """A client that was kept goes on with the current test. A request that is late does not."""
+        test = self._ended.get(name)
+        if test and self._current and not test.is_still_at_work():
+            return self._current._scope
+        if test:
+            self.late[f"a request came after {test.title} had ended, and was refused"] = None
+        return None
 
 
 class Fixture(LLM):
-    def __init__(self, server: Server, upstream: Sequence[str]) -> None:
-        super().__init__(server)
-        self._upstream = upstream
+    def __init__(self, worker: Worker, name: str, title: str, settings: Settings) -> None:
+        super().__init__(worker.server, name, settings.strict)
+        self._worker, self._title, self._settings = worker, title, settings
+        self._threads = set(threading.enumerate())
+        self._variables: environment.Applied | None = worker.point_at(self._scope.root, settings)
+        self._server.serve_at_root(self._scope)
 
     def replay(
         self, trace: PathLike, *, ignore: Sequence[str] = (), redact: Sequence[str] = ()
     ) -> None:
-        if self._upstream:
-            self._finish()
+        if self._settings.upstream:
+            self._end_scope()
             tracing = Tracing(file=trace, ignore=listed(ignore), redact=listed(redact))
-            self._scope = self._server.open(Scope.of_upstream(self._upstream, tracing))
+            self._open(Scope.of_upstream(self._settings.upstream, tracing))
         elif Path(trace).exists():
             super().replay(trace, ignore=ignore, redact=redact)
         else:
             raise LabError(f"{trace} does not exist. Record it with: pytest --lab-record=URL")
 
-    def verdict(self, passed: bool) -> list[str]:
-        """Ends the test's use of the lab, and gives what fails it."""
-        verdict = self._scope.close(whole=passed)
-        if self._scope.router.source and not self._scope.requests and not self.errors:
-            return [
-                f"{NO_REQUEST}. The usual cause is a client that was made at import time, before "
-                "the base URL was set: add `lab_env = true` to the pytest settings, or give the "
-                "client `llm.base_url`."
-            ]
-        return verdict.problems + ([verdict.note] if verdict.note else [])
+    def _open(self, scope: Scope) -> None:
+        super()._open(scope)
+        self._server.serve_at_root(scope)  # for a client that was made at import time
+
+    def _reassert_variables(self) -> None:
+        if self._variables:
+            os.environ.update(self._variables.changes)
+
+    def _restore_variables(self) -> None:
+        if self._variables:
+            # Another fixture may already have put back what it found before this one began.
+            self._variables.undo(only_untouched=True)
+            self._variables = None
+
+    def _problems(self, is_final: bool) -> list[str]:
+        """What fails the test. Unless it `is_final`, more requests may yet come."""
+        problems = []
+        for scope in (*self._earlier, self._scope):
+            if scope.errors or (scope is self._scope and not is_final):
+                problems += scope.errors
+            elif scope.requests:
+                problems += scope.problems()
+            elif scope.router.source:
+                is_last = scope is self._scope
+                replaced = f"{NO_REQUEST} before the next llm.script(...) or llm.replay(...)"
+                problems.append(_NOTHING_CAME if is_last else replaced)
+        return problems
+
+    def _close(self, passed: bool) -> tuple[list[str], list[str]]:
+        """Takes the verdict. Gives what fails the test, and what became of its traces."""
+        self._restore_variables()
+        left = set(threading.enumerate()) - self._threads
+        self._worker.end(self._name, _EndedTest(self._title, left, self._scope.root))
+        self._scope.end()
+        problems = self._problems(is_final=True)
+        scopes = (*self._earlier, self._scope)
+        verdicts = [scope.close(passed=passed and not problems) for scope in scopes]
+        problems = problems or [each for verdict in verdicts for each in verdict.problems]
+        return problems, [verdict.note for verdict in verdicts if verdict.note]
+
+    def _all_warnings(self) -> list[str]:
+        late, self._worker.late = self._worker.late, {}
+        return [each for scope in (*self._earlier, self._scope) for each in scope.warnings] + [
+            *late
+        ]

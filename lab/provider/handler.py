@@ -2,17 +2,21 @@
 
 import asyncio
 import contextlib
+import functools
+import logging
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from msgspec.structs import replace
 
-from lab import limits
+from lab import credentials, limits, network
 from lab.dialects import routes
-from lab.dialects.wire import ApiError, Dialect, HttpResponse
+from lab.dialects.wire import ApiError, Dialect, HttpResponse, InvalidRequest
 from lab.errors import ScriptError, clip
 from lab.provider.scope import Scope
 from lab.provider.source import HttpRequest, LiveResponse, lab_error
 
+_LOG = logging.getLogger("lab")
 _TOO_LARGE = ApiError(
     f"The request body is over the lab's limit of {limits.BODY_BYTES // limits.MIB} MiB.",
     code="request_too_large",
@@ -20,27 +24,34 @@ _TOO_LARGE = ApiError(
 )
 
 
-async def handle(scope: Scope, http: web.BaseRequest) -> web.StreamResponse:
-    if http.path == "/health":
-        return web.json_response({"status": "ok"})
+async def handle(scope: Scope, path: str, http: web.BaseRequest) -> web.StreamResponse:
+    """Answers a request for `path` under the scope's root."""
     headers, recorder = http.headers, scope.recorder
+    if http.method in ("OPTIONS", "HEAD") or headers.get("upgrade", "").lower() == "websocket":
+        return _only_plain_http(http)
     is_anthropic = routes.ANTHROPIC_HEADER in headers
-    prefix, route = routes.resolve(http.method, http.path, http.query_string, is_anthropic)
-    data = await _body(http)
+    prefix, route = routes.resolve(http.method, path, http.rel_url.raw_query_string, is_anthropic)
+    takes_whole_path = scope.router.takes_whole_path(prefix)
+    if prefix and takes_whole_path:
+        prefix, route = "", replace(route, path=path)
+    request = HttpRequest(http.method, route, b"", headers)
+    credentials.in_force.set(functools.partial(recorder.secrets_with, request))
     try:
-        if route.path.startswith("/"):
-            return await _decline(scope, http, _no_route(http, route.dialect))
-        if data is None:
-            too_large = route.dialect.render_error(_TOO_LARGE)
-            return await _decline(scope, http, replace(too_large, warnings=(_TOO_LARGE.message,)))
+        request.data = await _body(http)
+        if not (route.is_known or takes_whole_path):
+            return await _decline(scope, http, _no_route(http, path, route.dialect))
         source, run_id = scope.admit(prefix)
+    except InvalidRequest as invalid:
+        response = replace(route.dialect.render_error(invalid.error), warnings=(str(invalid),))
+        if takes_whole_path:  # a recording would lack this request
+            response.lab_error, response.warnings = str(invalid), ()
+        return await _decline(scope, http, response)
     except ScriptError as error:
         return await _decline(scope, http, lab_error(route.dialect, error.code, str(error)))
 
-    request = HttpRequest(http.method, route, data, headers)
     seq = recorder.request(request, run_id) if recorder.is_recording else -1
     response, is_live, relayed = HttpResponse(0, {}, [], "hang"), False, None
-    scope.unanswered += 1
+    scope.unanswered[id(request)] = http.transport
     try:
         given = await source.respond(request)
         if isinstance(given, LiveResponse):
@@ -50,13 +61,17 @@ async def handle(scope: Scope, http: web.BaseRequest) -> web.StreamResponse:
             response = given
     except ScriptError as error:
         response = lab_error(route.dialect, error.code, str(error), error.status)
+    except Exception as error:  # no test may pass on a request that the lab could not handle
+        _LOG.exception("looplab failed on a request")
+        cause = f"the lab itself failed: {type(error).__name__}"
+        response = lab_error(route.dialect, "lab_internal_error", cause, 500)
     finally:
         # Recorded before the client has the end of it, so that a test never races the recorder.
         if recorder.is_recording:
             recorder.response(request, run_id, seq, response, is_live)
-        if response.warnings or response.lab_error:
+        if response.notes or response.warnings or response.lab_error:
             recorder.note(response)
-        scope.unanswered -= 1
+        del scope.unanswered[id(request)]
     if relayed is None:
         return await _send(http, response)
     stream, last_chunk = relayed
@@ -65,8 +80,13 @@ async def handle(scope: Scope, http: web.BaseRequest) -> web.StreamResponse:
     return await _finish(http, stream, response)
 
 
-def _no_route(http: web.BaseRequest, dialect: Dialect) -> HttpResponse:
-    message = f"nothing is served at {http.method} {clip(http.path)}. End the base URL in /v1."
+def _only_plain_http(http: web.BaseRequest) -> web.Response:
+    """Clients probe with these, and fall back when they are declined."""
+    return web.Response(status=426 if http.method == "GET" else 204)
+
+
+def _no_route(http: web.BaseRequest, path: str, dialect: Dialect) -> HttpResponse:
+    message = f"nothing is served at {http.method} {clip(path)}. End the base URL in /v1."
     response = lab_error(dialect, "lab_unknown_route", message, 404)
     if http.method != "POST":  # a client's check that the server is up is no mistake
         response.lab_error = ""
@@ -81,12 +101,12 @@ async def _decline(
     return await _send(http, response)
 
 
-async def _body(request: web.BaseRequest) -> bytes | None:
-    """The request's body, or None if it is over the limit."""
+async def _body(request: web.BaseRequest) -> bytes:
+    """The request's body, decompressed. Raises InvalidRequest."""
     content = request.content
     if not content.is_eof():
         if (request.content_length or 0) > limits.BODY_BYTES:
-            return None
+            raise InvalidRequest(_TOO_LARGE)
         if request.headers.get("Expect", "").lower() == "100-continue":
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
     chunks, size = [], 0
@@ -94,9 +114,12 @@ async def _body(request: web.BaseRequest) -> bytes | None:
         while not content.at_eof() and size <= limits.BODY_BYTES:
             chunks.append(await content.readany())
             size += len(chunks[-1])
-    except web.RequestPayloadError:
-        return b""  # a broken encoding, which the dialect then refuses as not JSON
-    return b"".join(chunks) if size <= limits.BODY_BYTES else None
+    except (web.RequestPayloadError, HttpProcessingError) as error:
+        cause = network.undecodable(error) or "its framing is broken"
+        raise InvalidRequest(ApiError(f"The request body cannot be read: {cause}.")) from None
+    if size > limits.BODY_BYTES:
+        raise InvalidRequest(_TOO_LARGE)
+    return b"".join(chunks)
 
 
 async def _send(http: web.BaseRequest, response: HttpResponse) -> web.StreamResponse:

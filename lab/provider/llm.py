@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import sys
 from collections.abc import Iterator, Sequence
 
 from lab.errors import LabError
@@ -13,14 +14,18 @@ from lab.provider.server import Server
 from lab.script import load
 from lab.trace import summary
 from lab.trace.exchanges import Bill
+from lab.trace.snapshot import snapshot
 
 
 class LLM:
     """A provider that a test controls. docs/pytest.md shows it in use."""
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: Server, name: str = "", strict: bool = False) -> None:
         self._server = server
-        self._scope = server.open(Scope())
+        self._name = name
+        self._strict = strict
+        self._earlier: list[Scope] = []  # those that a later `script` or `replay` has ended
+        self._scope = server.open(Scope(), name)
         self.base_url = self._scope.base_url
 
     def script(
@@ -32,20 +37,22 @@ class LLM:
         cache: bool = False,
         trace: PathLike | None = None,
         ignore: Sequence[str] = (),
+        strict: bool | None = None,
     ) -> None:
         """Answers from a script: a built-in name, a path, a mapping or a function."""
-        options = Options(load.schedule(listed(faults)), lenient, cache)
-        self._finish()
+        is_strict = self._strict if strict is None else strict
+        options = Options(load.schedule(listed(faults)), lenient, cache, is_strict)
+        self._end_scope()
         tracing = Tracing(file=trace, ignore=listed(ignore))
-        self._scope = self._server.open(Scope.of_scripts([script], options, tracing))
+        self._open(Scope.of_scripts([script], options, tracing))
 
     def replay(
         self, trace: PathLike, *, ignore: Sequence[str] = (), redact: Sequence[str] = ()
     ) -> None:
         """Answers from a recording. A request that was not recorded is an error."""
-        self._finish()
+        self._end_scope()
         tracing = Tracing(ignore=listed(ignore), redact=listed(redact))
-        self._scope = self._server.open(Scope.of_recording(trace, tracing))
+        self._open(Scope.of_recording(trace, tracing))
 
     @property
     def requests(self) -> list[Object]:
@@ -59,7 +66,7 @@ class LLM:
     @property
     def trace(self) -> str:
         """One line for each event, with nothing in it that changes between runs."""
-        return summary.snapshot(self._scope.trace(redacted=True), self._scope.ignore)
+        return snapshot(self._scope.trace(redacted=True), self._scope.ignore)
 
     @property
     def errors(self) -> list[str]:
@@ -70,8 +77,18 @@ class LLM:
     def warnings(self) -> list[str]:
         return self._scope.warnings
 
-    def _finish(self) -> None:
-        if problems := self._scope.close().problems:
+    def _open(self, scope: Scope) -> None:
+        self._earlier.append(self._scope)
+        self._scope = self._server.open(scope, self._name)
+
+    def _end_scope(self) -> None:
+        """Ends the scope in use. A real recording stays open until the test's own end is known."""
+        scope = self._scope
+        scope.end()
+        if not scope.is_live:
+            scope.close()
+        # A script that got no request is judged at the end, where that has its own message.
+        if problems := scope.problems() if scope.requests or scope.errors else []:
             raise LabError("\n".join(problems))
 
 
@@ -90,18 +107,29 @@ def serve(
     trace: PathLike | None = None,
     ignore: Sequence[str] = (),
     env: bool = True,
+    strict: bool = False,
 ) -> Iterator[LLM]:
     """Serves a script on a free port, with the base URL variables set unless `env` is false.
 
     Raises LabError at the end if the lab saw an error that the agent swallowed.
     """
     with Server() as server:
-        llm = LLM(server)
+        llm = LLM(server, strict=strict)
         llm.script(script, faults=faults, lenient=lenient, cache=cache, trace=trace, ignore=ignore)
+        variables = environment.Applied(environment.variables(server.root) if env else {})
         try:
-            with environment.applied(environment.variables(server.root) if env else {}):
-                yield llm
-        except BaseException:
-            llm._scope.close(whole=False)
+            yield llm
+        except BaseException as error:
+            verdict = llm._scope.close(passed=False)
+            for note in filter(None, [*llm.errors, verdict.note]):
+                error.add_note(f"looplab: {note}")
             raise
-        llm._finish()
+        finally:
+            variables.undo()
+        verdict = llm._scope.close()
+        for warning in llm.warnings:
+            print(summary.printable(f"looplab warning: {warning}"), file=sys.stderr)
+        # What was never played is also left over from a scope that got no request at all.
+        problems = [each for scope in llm._earlier for each in scope.problems()] + verdict.problems
+        if problems:
+            raise LabError("\n".join(filter(None, [*problems, verdict.note])))

@@ -1,15 +1,16 @@
 """Responses from a real provider, passed through as they arrive."""
 
 from collections.abc import AsyncGenerator, Sequence
-from urllib.parse import urlsplit
 
 import aiohttp
+from aiohttp.http import HttpProcessingError
 from yarl import URL
 
-from lab import limits
+from lab import limits, network
 from lab.dialects import vendors
 from lab.dialects.wire import HttpResponse
 from lab.errors import LabError, ScriptError, unknown
+from lab.network import Endpoint
 from lab.provider.source import HttpRequest, LiveResponse, Source
 
 # These describe one connection, or an encoding that was already undone.
@@ -17,30 +18,29 @@ _NOT_PASSED = {"host", "connection", "keep-alive", "transfer-encoding", "upgrade
 _NOT_PASSED |= {"content-length", "content-encoding", "accept-encoding", "date", "server"}
 # A client that followed a redirect would leave the recording, and take its key along.
 _NOT_PASSED |= {"location"}
+_NOT_PASSED |= {"proxy-authorization", "proxy-connection"}
 
 
-def upstreams(flags: Sequence[str]) -> dict[str, URL]:
+def upstreams(flags: Sequence[str]) -> dict[str, Endpoint]:
     """Reads `[DIALECT=]URL`. A bare URL is for OpenAI's dialects only."""
-    found: dict[str, URL] = {}
+    found: dict[str, Endpoint] = {}
     for flag in sorted(flags, key=lambda flag: "=" in flag.partition("://")[0]):
         name, named, address = flag.partition("=")
         if not named or "://" in name:
             name, address = "", flag
         if name and name not in vendors.BY_UPSTREAM:
             raise LabError(f"--upstream: {unknown('dialect', name, vendors.BY_UPSTREAM)}")
-        try:
-            parts = urlsplit(address)
-            url = URL(address) if parts.scheme in ("http", "https") and parts.hostname else None
-        except ValueError:
-            url = None
+        url = network.http_url(address)
         if url is None:
             raise LabError("--upstream needs a URL, such as https://api.openai.com/v1")
-        found |= dict.fromkeys([name] if name else vendors.OPENAI.upstreams, url)
+        found |= dict.fromkeys([name] if name else vendors.OPENAI.upstreams, Endpoint(url))
     return found
 
 
 class Proxied(Source):
-    def __init__(self, upstreams: dict[str, URL]) -> None:
+    takes_any_path = True
+
+    def __init__(self, upstreams: dict[str, Endpoint]) -> None:
         self._upstreams = upstreams
 
     async def respond(self, request: HttpRequest) -> HttpResponse | LiveResponse:
@@ -56,10 +56,12 @@ class Proxied(Source):
         feed = _forward(base, request, response)
         try:
             await anext(feed)
-        except aiohttp.ClientConnectorError as error:
-            message = f"cannot reach {base.origin().with_user(None)}: {error.strerror or error}"
+        except network.CANNOT_CONNECT as error:
+            message = f"cannot reach {base.failure(error)}"
             raise ScriptError("lab_upstream_unreachable", message, 502) from None
-        except aiohttp.ClientError:
+        except aiohttp.ClientError as error:
+            if cause := network.undecodable(error):
+                raise ScriptError("lab_upstream_unreadable", f"the reply: {cause}", 502) from None
             return HttpResponse(0, {}, [], "disconnect")
         if response.status == 200:
             return LiveResponse(response, feed)
@@ -69,18 +71,23 @@ class Proxied(Source):
 
 
 async def _forward(
-    base: URL, request: HttpRequest, response: HttpResponse
+    base: Endpoint, request: HttpRequest, response: HttpResponse
 ) -> AsyncGenerator[bytes, None]:
     """Sends the request upstream. Yields b"" when the headers have arrived, then each chunk."""
     route = request.route
-    path = vendors.upstream_path(route.vendor, base.path, route.path)
-    url = base.with_path(path, keep_query=True).update_query(route.query)
+    path = vendors.upstream_path(route.vendor, base.url.raw_path, route.path)
+    query = "&".join(filter(None, [base.url.raw_query_string, route.query]))
+    url = URL(f"{base.url.origin()}{path}{'?' if query else ''}{query}", encoded=True)
     headers = {k: v for k, v in request.headers.items() if k.lower() not in _NOT_PASSED}
-    timeout = aiohttp.ClientTimeout(total=None)  # how long to wait is the client's decision
     async with (
-        aiohttp.ClientSession(timeout=timeout, trust_env=True) as session,
+        network.session() as session,
         session.request(
-            request.method, url, headers=headers, data=request.data or None, allow_redirects=False
+            request.method,
+            url,
+            headers=base.headers(headers),
+            data=request.data or None,
+            proxy=base.proxy,
+            allow_redirects=False,
         ) as upstream,
     ):
         response.status = upstream.status
@@ -90,11 +97,12 @@ async def _forward(
             if name.lower() not in _NOT_PASSED
         }
         yield b""
+        size = 0
         try:
             async for chunk in upstream.content.iter_any():
-                yield chunk
-                if upstream.content.total_bytes > limits.BODY_BYTES:
-                    response.end = "abort"
+                if (size := size + len(chunk)) > limits.BODY_BYTES:
+                    response.end, response.lab_error = "abort", network.REPLY_TOO_LARGE
                     return
-        except aiohttp.ClientError:
-            response.end = "abort"
+                yield chunk
+        except (aiohttp.ClientError, HttpProcessingError) as error:
+            response.end, response.lab_error = "abort", network.undecodable(error)

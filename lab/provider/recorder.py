@@ -2,15 +2,20 @@
 
 import time
 from collections.abc import Callable
+from decimal import Decimal
+from typing import TypeVar
 from urllib.parse import parse_qsl
 
+from lab.credentials import MASK, Secrets
 from lab.dialects.wire import HttpResponse
-from lab.errors import LabError
+from lab.errors import LabError, clip
 from lab.provider.source import HttpRequest
-from lab.trace import capture, files
+from lab.trace import bodies, capture, files
 from lab.trace.delta import Differ
-from lab.trace.events import Event, Header
+from lab.trace.events import Event, Header, Response
 from lab.trace.redact import Redactor
+
+E = TypeVar("E", bound=Event)
 
 _MOST_PROBLEMS = 100
 
@@ -23,7 +28,7 @@ class Recorder:
         header: Header,
         *,
         redactor: Redactor | None = None,
-        file: files.TraceFile | None = None,
+        file: files.NewFile | None = None,
         keep: bool = True,
         timed: bool = False,
         report: Callable[[str], None] | None = None,
@@ -34,6 +39,9 @@ class Recorder:
         self.errors: list[str] = []
         self.warnings: list[str] = []
         self.is_recording = keep or file is not None
+        self.has_success = False
+        self._is_real = header.source == "record"
+        self._billed: set[str] = set()  # the ids of responses, which may be fetched again
         self._keep = keep
         self._timed = timed
         self._report = report
@@ -41,9 +49,18 @@ class Recorder:
         self._seq = 0
         self._add(header, "r0")
 
+    def secrets_with(self, request: HttpRequest) -> Secrets:
+        """All known secrets, with the credentials of this request among them."""
+        secrets = self.redactor.secrets
+        secrets.learn_headers(request.headers.items())
+        secrets.learn_parameters(parse_qsl(request.route.query))
+        return secrets
+
     def request(self, request: HttpRequest, run_id: str) -> int:
-        self.redactor.learn([*request.headers.items(), *parse_qsl(request.route.query)])
-        event = self._differ.request(request.route, request.data, self._seq)
+        self.secrets_with(request)
+        data = capture.without_boundary(request.data, request.headers.get("content-type", ""))
+        event = self._differ.request(request.route.path, data, self._seq)
+        event.method, event.query = request.method, capture.query_of(request.route.query)
         event.headers = capture.kept(request.headers, capture.REQUEST_HEADERS)
         self._add(event, run_id)
         return event.seq
@@ -51,22 +68,50 @@ class Recorder:
     def response(
         self, request: HttpRequest, run_id: str, seq: int, response: HttpResponse, is_live: bool
     ) -> None:
-        event, route = capture.to_event(response, seq), request.route
-        if is_live and route.operation == "reply":
+        event = capture.to_event(response, seq)
+        self.has_success = self.has_success or 200 <= response.status < 300
+        if is_live:
+            self._charge(request, event)
+        stored = self._add(event, run_id)
+        if self._is_real and stored and bodies.of_response(stored) != bodies.of_response(event):
+            self.warn(
+                f"a reply to {request.route.path} holds a secret, which the trace has masked. A "
+                f"replay gives the agent {MASK} in its place, so it misses if the agent needs the "
+                "value. If it does, record with a stand-in that does not look like a key."
+            )
+
+    def _charge(self, request: HttpRequest, event: Response) -> None:
+        route = request.route
+        parsed = capture.parse_response(route.dialect, event)
+        if event.end == "stall" and parsed.whole and route.operation == "reply":
+            event.end = "complete"  # the client left once it had the whole reply
+        is_awaited = bool(parsed.ids) and parsed.ids[0] not in self._billed
+        if (
+            route.operation in ("reply", "embed")
+            or (route.operation == "retrieve" and parsed.is_background and is_awaited)
+            or (request.method == "POST" and route.operation == "other" and parsed.reply.usage)
+        ):
             capture.charge(route, request.data, event)
-            if response.end == "stall" and capture.parse_response(route.dialect, event).whole:
-                event.end = "complete"  # the client left once it had the whole reply
-            response.warnings = tuple(event.notes)
-        self._add(event, run_id)
+            self._billed.update(parsed.ids[:1] if event.usage else ())
+        elif request.method == "POST" and route.operation == "other":
+            event.cost_usd, event.guess = Decimal(0), f"the lab cannot price {clip(route.path)}"
+        if event.guess and not parsed.is_pending:
+            self.warn(event.guess)
 
     def note(self, response: HttpResponse) -> None:
         if response.lab_error:
-            self._problem(self.errors, "error", response.lab_error)
-        for warning in response.warnings:
-            self._problem(self.warnings, "warning", warning)
+            self.fail(response.lab_error)
+        for warning in (*response.notes, *response.warnings):
+            self.warn(warning)
+
+    def fail(self, error: str) -> None:
+        self._problem(self.errors, "error", error)
+
+    def warn(self, warning: str) -> None:
+        self._problem(self.warnings, "warning", warning)
 
     def _problem(self, known: list[str], kind: str, text: str) -> None:
-        text = self.redactor.text(text)
+        text = text if text == self.redactor.failure else self.redactor.secrets.mask(text)
         if text not in known:
             if len(known) == _MOST_PROBLEMS:
                 del known[_MOST_PROBLEMS // 2]  # the first ones are the likely causes
@@ -74,20 +119,24 @@ class Recorder:
             if self._report:
                 self._report(f"{kind}: {text}")
 
-    def _add(self, event: Event, run_id: str) -> None:
+    def _add(self, event: E, run_id: str) -> E | None:
+        """Gives the event as it was written to the file, if it was."""
         event.run_id, event.seq = run_id, self._seq
         event.time = round(time.time(), 6) if self._timed else None
         self._seq += 1
         if self._keep:
             self.events.append(event)
-        if self.file:
-            try:
-                self.file.append(
-                    files.line(event if event.seq == 0 else self.redactor.event(event))
-                )
-            except LabError as error:
-                if event.seq == 0:
-                    raise
-                self.file.close()
-                self.file = None
-                self._problem(self.errors, "error", f"{error}; the trace stops here")
+        if not self.file:
+            return None
+        stored = event if event.seq == 0 else self.redactor.event(event)
+        if self.redactor.failure:
+            self.fail(self.redactor.failure)
+        try:
+            self.file.append(files.line(stored))
+        except LabError as error:
+            if event.seq == 0:
+                raise
+            self.file.close()
+            self.file = None
+            self.fail(f"{error}; the trace stops here")
+        return stored

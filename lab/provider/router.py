@@ -41,15 +41,29 @@ class Router:
         self._room = SharedRoom()
         self._targets: Recent[str, Target] = Recent(limits.SCOPES)
         self._made = 0
+        self._is_default_asked = False
         self._first = scripts[0].name if scripts else None
         self.source = self._scripted(scripts[0]) if scripts else source
         self._default = Target(self.source, "r0") if self.source else None
+
+    def takes_whole_path(self, prefix: str) -> bool:
+        """Whether the prefix names no script, and so is part of what a recording is asked for."""
+        if self.source is None or not self.source.takes_any_path:
+            return False
+        return prefix != "v1" and prefix.partition("/")[0] not in _built_in_names()
+
+    def sources_in_use(self) -> list[Source]:
+        """The one with no prefix is left out only if all requests went to others."""
+        others = [target.source for target in self._targets.values()]
+        is_in_use = self._is_default_asked or not others
+        return [self.source, *others] if self.source and is_in_use else others
 
     def target(self, prefix: str) -> Target:
         if not prefix or prefix == self._first:
             if self._default is None:
                 message = "a request came before llm.script(...) or llm.replay(...) was called"
                 raise ScriptError("lab_no_script", message)
+            self._is_default_asked = True
             return self._default
         target = self._targets.get(prefix)
         if target is None:

@@ -1,5 +1,6 @@
 """A scope: one isolated use of the server, with its own source, state, trace and verdict."""
 
+import asyncio
 import dataclasses
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -45,7 +46,7 @@ class Tracing:
 @dataclass(frozen=True)
 class Verdict:
     problems: list[str]  # each fails the run, even if the agent swallowed it
-    note: str = ""  # where the trace is, if it did not take the place of an older one
+    note: str = ""  # what became of the trace, if it is not where it was asked for
 
 
 def script_header(script: Script) -> Header:
@@ -54,7 +55,7 @@ def script_header(script: Script) -> Header:
         source="script",
         script=script.name,
         script_digest=script.digest,
-        prices=script.prices,
+        prices=script.tariff.prices,
     )
 
 
@@ -72,17 +73,22 @@ class Scope:
         self.hang_up: Callable[[], None] = lambda: None  # ends the requests that are still open
         self.router = router or Router()
         self.requests = 0
-        self.unanswered = 0
+        self.unanswered: dict[int, asyncio.Transport | None] = {}  # the open requests
         self.ignore = list(tracing.ignore)
         self._max_requests = tracing.max_requests
         Ignore(self.ignore)  # a bad rule is refused before anything is written
+        if tracing.file:
+            files.check_trace_target(Path(tracing.file))
         redactor = redactor or Redactor(tracing.redact)
         header = header or Header(format=FORMAT, source="script")
-        header.redact, header.ignore = redactor.storable_rules(), self.ignore
+        header.redact, header.ignore = (
+            redactor.storable_rules(),
+            list(map(redactor.secrets.mask, self.ignore)),
+        )
         self.recorder = Recorder(
             header,
             redactor=redactor,
-            file=files.TraceFile(Path(tracing.file)) if tracing.file else None,
+            file=files.NewFile(Path(tracing.file)) if tracing.file else None,
             keep=tracing.max_requests is not None,
             timed=tracing.timed,
             report=tracing.report,
@@ -117,8 +123,17 @@ class Scope:
 
     @classmethod
     def of_upstream(cls, flags: Sequence[str], tracing: Tracing) -> "Scope":
-        router = Router(source=Proxied(upstreams(flags)))
-        return cls(router, Header(format=FORMAT, source="record"), tracing)
+        endpoints, redactor = upstreams(flags), Redactor(tracing.redact)
+        for endpoint in endpoints.values():
+            endpoint.teach(redactor.secrets)
+        header = Header(format=FORMAT, source="record")
+        scope = cls(Router(source=Proxied(endpoints)), header, tracing, redactor)
+        if len(header.redact) < len(redactor.rules):
+            scope.recorder.warn(
+                "a --redact rule may spell out its secret, so it is not stored in the trace. "
+                "If it masks more than one word, give it to the replay too."
+            )
+        return scope
 
     @property
     def base_url(self) -> str:
@@ -147,6 +162,7 @@ class Scope:
         stop: Callable[[], str] = str,
     ) -> process.Exit:
         """Runs a program against the scope, and stops it if it goes over the limit on requests."""
+        self.recorder.redactor.secrets.learn_command(command)
         too_many = f"it sent more than {self._max_requests or 0:,} requests"
         ended = process.run(
             command,
@@ -169,24 +185,47 @@ class Scope:
         return Trace([header, *(map(recorder.redactor.event, rest) if redacted else rest)])
 
     def problems(self) -> list[str]:
-        source = self.router.source
-        return list(self.errors) or (source.problems() if source else [])
+        """What fails the scope if no more requests come. After an error, the rest only follows."""
+        unplayed = (source.unplayed().errors for source in self.router.sources_in_use())
+        mask = self.recorder.redactor.secrets.mask
+        return list(self.errors) or [mask(error) for errors in unplayed for error in errors]
 
-    def close(self, *, whole: bool = True) -> Verdict:
-        """Ends the scope. Only a `whole` trace takes the place of an older one."""
+    def end(self) -> None:
+        """Cuts off the requests that are still open, and warns of what was never played."""
         if self.unanswered:
             self.hang_up()
-        return Verdict(self.problems(), self._close_file(whole))
+        if self.requests and not self.errors:
+            for source in self.router.sources_in_use():
+                for warning in source.unplayed().warnings:
+                    self.recorder.warn(warning)
 
-    def _close_file(self, whole: bool) -> str:
+    def close(self, *, passed: bool = True, is_whole: bool = False) -> Verdict:
+        """Ends the scope, and gives its verdict. `passed` is how the test or program itself did.
+
+        A new trace takes the place of an older one only if both went well. One that `is_whole`
+        may do so all the same, where neither of the two holds real traffic.
+        """
+        self.end()
+        problems = self.problems()
         file, self.recorder.file = self.recorder.file, None
         if file is None:
-            return ""
+            return Verdict(problems)
         if not self.requests:
             file.discard()
-            return "no trace was written, because no request came"
-        if whole and not (self.errors and self.is_live):
+            return Verdict(problems, "no trace was written, because no request came")
+        old = file.replaces and files.read_if_trace(file.replaces)
+        is_real = self.is_live or bool(old and old.header.source == "record")
+        if not (passed and not problems) and (is_real or not is_whole):
+            why = "the run failed"
+        elif is_real and old and old.bill().turns and not self.recorder.has_success:
+            why = "no request succeeded"
+            problems.append(f"{why}, so the new trace is of no use")
+        else:
             file.commit()
-            return ""
+            return Verdict(problems)
         file.close()
-        return f"the recording is not whole; what there is of it is in {file.path}"
+        if file.replaces:
+            return Verdict(
+                problems, f"{why}, so {file.shown} is as it was. The new trace is in {file.path}"
+            )
+        return Verdict(problems, f"{why}; its trace is in {file.path}")

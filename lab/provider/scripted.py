@@ -1,5 +1,7 @@
 """Responses from a script, with the counts of attempts that faults need."""
 
+import asyncio
+import functools
 from dataclasses import dataclass, field
 from operator import attrgetter
 
@@ -16,12 +18,15 @@ from lab.dialects.wire import (
 )
 from lab.errors import ScriptError, clip
 from lab.provider import delivery, finishing
-from lab.provider.source import HttpRequest, Source
+from lab.provider.source import HttpRequest, Source, Unplayed
 from lab.provider.store import ScopeStore
+from lab.script import fit, turns
+from lab.script.coverage import Coverage
 from lab.script.faults import Fault
 from lab.script.model import CACHE_MINIMUM, Script
 from lab.script.respond import ScriptedTurn, respond
 from lab.script.schedule import Schedule
+from lab.threads import in_thread
 from lab.trace import capture
 
 _OPAQUE = attrgetter("opaque")
@@ -33,6 +38,7 @@ class Options:
     schedule: Schedule = field(default_factory=Schedule)
     lenient: bool = False
     cache: bool = False
+    strict: bool = False
 
 
 @dataclass(slots=True)
@@ -50,6 +56,10 @@ class Scripted(Source):
         self._options = options
         self._store = store
         self._progress: dict[int, _Progress] = {}  # by branch
+        self._is_strict = options.strict or script.strict
+        self._coverage = Coverage(script, options.schedule)
+        self._may_be_cut = functools.partial(options.schedule.may_cut, script)
+        self._one_at_a_time = asyncio.Lock()  # a script's function need not be safe for threads
 
     def carry_on_after(self, attempt_header: str) -> None:
         """Takes up the count of attempts where an earlier server left it."""
@@ -61,14 +71,14 @@ class Scripted(Source):
         dialect = route.dialect
         try:
             if route.operation == "reply":
-                return self._reply(dialect, self._parse(request))
+                return await self._reply(dialect, self._parse(request))
             if route.operation == "count_tokens" and dialect.render_token_count:
                 size = counting.input_tokens(self._parse(request).conversation, dialect.counting)
                 return json_response(jsontext.encode(dialect.render_token_count(size)))
         except InvalidRequest as invalid:
             response = dialect.render_error(invalid.error)
             if not invalid.error.is_negotiation:
-                response.warnings = (f"refused, as the real API would: {clip(str(invalid), 400)}",)
+                response.notes = (f"refused, as the real API would: {clip(str(invalid), 400)}",)
             return response
         if route.operation == "list_models":
             return json_response(jsontext.encode(routes.MODELS))
@@ -83,12 +93,35 @@ class Scripted(Source):
             raise InvalidRequest(parsed.violations[0])
         return parsed
 
-    def _reply(self, dialect: Dialect, request: Request) -> HttpResponse:
+    def unplayed(self) -> Unplayed:
+        gaps = list(dict.fromkeys(self._coverage.gaps()))
+        return Unplayed(gaps, []) if self._is_strict else Unplayed([], gaps)
+
+    async def _reply(self, dialect: Dialect, request: Request) -> HttpResponse:
         size = counting.input_tokens(request.conversation, dialect.counting)
         window = self.script.context_window
         if window and size > window:
             return dialect.render_overflow(request, size, window)
-        turn = respond(self.script, request.conversation)
+        clues = turns.Clues(request.has_prefill, self._may_be_cut)
+        if self.script.may_be_slow:
+            async with self._one_at_a_time:
+                turn = await in_thread(lambda: respond(self.script, request.conversation, clues))
+        else:
+            turn = respond(self.script, request.conversation, clues)
+        unoffered = list(fit.unoffered(turn.reply, request.conversation))
+        breaches = list(fit.misfits(turn.reply, request.conversation))
+        if self._is_strict and (unoffered or breaches):
+            place = self.script.place(turn.branch, turn.turn)
+            raise ScriptError("lab_strict", f"{place}: {'; '.join(unoffered + breaches)}")
+        doubts = self._doubts(turn)
+        response = self._attempt(dialect, request, turn, size)
+        response.notes = self._notes(request, turn, unoffered)
+        response.warnings = (*breaches, *doubts)
+        return response
+
+    def _attempt(
+        self, dialect: Dialect, request: Request, turn: ScriptedTurn, size: int
+    ) -> HttpResponse:
         progress = self._progress.get(turn.branch)
         if progress is None or progress.turn != turn.turn:
             progress = self._progress[turn.branch] = _Progress(turn.turn)
@@ -106,7 +139,7 @@ class Scripted(Source):
             response.headers[capture.ATTEMPT_HEADER] = attempt
             progress.attempt += 1
         response.headers[dialect.id_header] = f"req_{turn.stamp}"
-        response.warnings = self._warnings(request, turn, progress)
+        self._coverage.add(turn, fault)
         return response
 
     def _serve(
@@ -119,13 +152,15 @@ class Scripted(Source):
             usage, cache_break = self._store.through_cache(
                 dialect.cache, minimum, request.conversation, turn.branch, usage
             )
+        if turn.usage:
+            usage = finishing.with_pinned_cache(usage, turn.usage)
         quirk = fault.name if fault else ""
         stamped = StampedReply(reply, None if quirk == "no_usage" else usage, turn.stamp, quirk)
         response = self._rendered(dialect, request, stamped, fault, usage.output)
         if dialect.to_store:
             self._store.keep(dialect.to_store(request, stamped), usage)
         response.usage, response.cache_break = usage, cache_break
-        response.cost = self.script.prices.cost
+        response.charge = self.script.tariff.charge
         return response
 
     def _rendered(
@@ -146,20 +181,23 @@ class Scripted(Source):
             response.first_delay = latency.first_token + latency.per_token * output_tokens
         return response
 
-    def _warnings(
-        self, request: Request, turn: ScriptedTurn, progress: _Progress
-    ) -> tuple[str, ...]:
-        conversation = request.conversation
+    def _doubts(self, turn: ScriptedTurn) -> list[str]:
+        """Says so where the turn was found on weak evidence."""
+        doubt = turn.found.doubt
+        if not (
+            doubt or turn.found.is_stamped or self._coverage.has_reached(turn.branch, turn.turn - 1)
+        ):
+            doubt = f"the history seems to hold turn {turn.turn - 1}, which was not served here"
+        place = self.script.place(turn.branch, turn.turn) if doubt else ""
+        return [f"{place} may be the wrong turn: {doubt}"] if doubt else []
+
+    def _notes(self, request: Request, turn: ScriptedTurn, unoffered: list[str]) -> tuple[str, ...]:
+        conversation, progress = request.conversation, self._progress[turn.branch]
         found = [
             f"the real API would refuse this: {clip(f.message, 400)}"
             for f in request.violations[:5]
         ]
-        for call in turn.reply.calls:
-            if not conversation.offers(call.name):
-                offered = clip(
-                    ", ".join(tool.name for tool in conversation.tools) or "no tools", 300
-                )
-                found.append(f"the script calls {call.name}, but the agent offers {offered}")
+        found += unoffered
         if any(map(_OPAQUE, conversation.messages)):
             found.append("a part that is not text, such as an image, is counted as 0 tokens")
         if progress.served == _STUCK_AFTER and (turn.reply.calls or self._has_next(turn)):

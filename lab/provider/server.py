@@ -2,22 +2,41 @@
 
 import asyncio
 import concurrent.futures
+import functools
 import importlib.util
+import logging
 import os
 import socket
 import threading
-from collections.abc import Awaitable
+from collections.abc import Callable
 from typing import Self
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
+from lab import limits
+from lab.dialects import routes
 from lab.dialects.routes import VERSION
-from lab.errors import LabError
+from lab.errors import LabError, clip
 from lab.provider.handler import handle
 from lab.provider.scope import Scope, Tracing
+from lab.provider.source import lab_error
 
+SCOPES = "/_lab/scopes/"  # a named scope is served under this
 _BACKLOG = 2048
 _READ_BUFFER = 1024 * 1024
+
+
+def _without_the_request(record: logging.LogRecord) -> bool:
+    """aiohttp's error for a malformed request quotes it, with any key in it."""
+    if record.exc_info and isinstance(record.exc_info[1], HttpProcessingError):
+        record.msg = f"looplab: a request was not valid HTTP ({type(record.exc_info[1]).__name__})"
+        record.args, record.exc_info = (), None
+    return True
+
+
+_LOG = logging.getLogger("lab.server")
+_LOG.addFilter(_without_the_request)
 
 
 def _new_loop() -> asyncio.AbstractEventLoop:
@@ -33,6 +52,8 @@ class Server:
 
     def __init__(self, host: str = "127.0.0.1", port: int = 0) -> None:
         self._scopes: dict[str, Scope] = {"": Scope(tracing=Tracing(max_requests=None))}
+        # Says which scope, if any, answers for a name that is not in the table.
+        self.stand_in: Callable[[str], Scope | None] = lambda name: None
         try:
             family = socket.AF_INET6 if ":" in host else socket.AF_INET
             listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
@@ -61,18 +82,38 @@ class Server:
             self._loop.call_soon_threadsafe(self._stopping.set)
             self._thread.join()
 
-    def open(self, scope: Scope) -> Scope:
-        """Serves the scope from now on, in place of any earlier one."""
-        scope.root, scope.hang_up = self.root, self._hang_up_and_wait
-        self._scopes[""] = scope
+    def open(self, scope: Scope, name: str = "") -> Scope:
+        """Serves the scope under that name, or at the root, in place of any earlier one."""
+        scope.root = self.root + (SCOPES + name if name else "")
+        scope.hang_up = functools.partial(self._hang_up_on, scope)
+        self._scopes[name] = scope
         return scope
 
-    def _hang_up_and_wait(self) -> None:
-        """Ends every open connection, and returns when their handlers have."""
-        asyncio.run_coroutine_threadsafe(self._hang_up(), self._loop).result()
+    def serve_at_root(self, scope: Scope) -> None:
+        """Serves a named scope at the root too."""
+        self._scopes[""] = scope
 
-    def _handle(self, request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
-        return handle(self._scopes[""], request)
+    def remove(self, name: str) -> None:
+        del self._scopes[name]
+
+    def _hang_up_on(self, scope: Scope) -> None:
+        """Ends the scope's open requests, and returns when they are recorded."""
+        if self._thread.is_alive():
+            asyncio.run_coroutine_threadsafe(self._hang_up([scope]), self._loop).result()
+
+    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        name, path = "", request.rel_url.raw_path
+        if path.startswith(SCOPES):
+            name, slash, rest = path.removeprefix(SCOPES).partition("/")
+            path = slash + rest
+        if path == "/health":
+            return web.json_response({"status": "ok"})
+        scope = self._scopes.get(name) or self.stand_in(name)
+        if scope is None:
+            cause = f"the scope {clip(name)!r} has ended, or never began"
+            ended = lab_error(routes.stored("", path).dialect, "lab_unknown_scope", cause, 410)
+            return web.Response(status=410, headers=ended.headers, body=ended.chunks[0])
+        return await handle(scope, path, request)
 
     def _run(self, listener: socket.socket) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
@@ -81,21 +122,29 @@ class Server:
     async def _serve(self, listener: socket.socket) -> None:
         # aiohttp's low-level server: one handler needs no router, and the router costs time.
         http = web.Server(
-            self._handle, handler_cancellation=True, access_log=None, read_bufsize=_READ_BUFFER
+            self._handle,
+            handler_cancellation=True,
+            access_log=None,
+            read_bufsize=_READ_BUFFER,
+            max_line_size=limits.HEADER_BYTES,
+            max_field_size=limits.HEADER_BYTES,
+            logger=_LOG,
         )
         server = await self._loop.create_server(http, sock=listener, backlog=_BACKLOG)
         self._started.set_result(http)
         await self._stopping.wait()
         server.close()
-        await self._hang_up()
-
-    async def _hang_up(self) -> None:
         for connection in self._http.connections:
             if connection.transport:
                 connection.transport.abort()
+        await self._hang_up(list(self._scopes.values()))
+
+    async def _hang_up(self, scopes: list[Scope]) -> None:
+        for scope in scopes:
+            for transport in list(scope.unanswered.values()):
+                if transport:
+                    transport.abort()
         for _ in range(500):
             await asyncio.sleep(0)
-            if not self._http.connections and not any(
-                each.unanswered for each in self._scopes.values()
-            ):
+            if not any(scope.unanswered for scope in scopes):
                 return

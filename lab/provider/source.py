@@ -1,9 +1,11 @@
 """What the request handler asks of a source of responses."""
 
 from collections.abc import AsyncGenerator, Mapping
+from typing import NamedTuple
 
 from msgspec import Struct
 
+from lab import credentials
 from lab.dialects.wire import ApiError, Dialect, HttpResponse, Route
 
 
@@ -21,21 +23,28 @@ class LiveResponse(Struct):
     feed: AsyncGenerator[bytes, None]
 
 
+class Unplayed(NamedTuple):
+    errors: list[str]
+    warnings: list[str]
+
+
 class Source:
     """A script, a recording or an upstream."""
+
+    takes_any_path = False  # else a path that is on no route is declined before it comes here
 
     async def respond(self, request: HttpRequest) -> HttpResponse | LiveResponse:
         """Raises ScriptError where it has no answer."""
         raise NotImplementedError
 
-    def problems(self) -> list[str]:
-        """What should have been asked for and was not, once all requests have come."""
-        return []
+    def unplayed(self) -> Unplayed:
+        """What should have been asked for and was not, if no more requests come."""
+        return Unplayed([], [])
 
 
 def lab_error(dialect: Dialect, code: str, message: str, status: int = 400) -> HttpResponse:
     """The lab's own error, in the vendor's envelope."""
-    message = message.encode(errors="replace").decode()
+    message = credentials.in_force.get()().mask(message.encode(errors="replace").decode())
     response = dialect.render_error(ApiError(f"looplab: {message}", code=code, status=status))
     response.headers["x-should-retry"] = "false"
     response.lab_error = message

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from lab import documents
-from lab.billing.prices import DEFAULT_PRICES, real_prices
+from lab.billing.prices import DEFAULT_PRICES, SCRIPT_DATE, listed
 from lab.conversation import Conversation, Reply
 from lab.errors import LabError
 from lab.jsontext import Object, as_count, loads_or
@@ -32,7 +32,7 @@ def as_script(trace: Trace) -> str:
     prices, model = trace.header.prices, main.exchanges[0].conversation().model
     if prices and prices != DEFAULT_PRICES:
         script["prices"] = [float(price) for price in (prices.input, prices.cached, prices.output)]
-    elif not prices and real_prices(model):
+    elif not prices and listed(model[:200], SCRIPT_DATE):
         script["prices"] = model
     script["turns"] = _steps(main.exchanges)
     if len(threads) > 1:
@@ -121,10 +121,10 @@ def _fault(exchange: Exchange) -> tuple[str, Object] | None:
     if parsed.error and response.status != 200:
         return _status(response, exchange.fault)
     if parsed.error:
-        name = "error_200" if response.frames is None else "stream_error"
+        name = "error_200" if not exchange.is_stream else "stream_error"
         name = "context_overflow" if parsed.error.code == "context_length_exceeded" else name
     elif not parsed.whole:
-        name = _ENDS.get(response.end, "bad_json" if response.frames is None else "stream_eof")
+        name = _ENDS.get(response.end, "bad_json" if not exchange.is_stream else "stream_eof")
     else:
         name = _FINISHES.get(reply.finish, "" if reply.text or reply.calls else "empty")
         ids = [call.id for call in reply.calls]

@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -54,6 +53,7 @@ class _Turn:
     gist: str = "no reply"
     tokens: int = 0
     cost: Decimal = Decimal(0)
+    is_guess: bool = False
     badges: dict[str, None] = field(default_factory=dict)
     entries: list[tuple[str, str, int | None]] = field(default_factory=list)  # kind, text, request
 
@@ -66,7 +66,7 @@ def _said(exchange: Exchange) -> str:
 def _turns(trace: Trace) -> list[_Turn]:
     turns: dict[tuple[str, int], _Turn] = {}
     latest: dict[str, _Turn] = {}
-    root = trace.header.run_id
+    root, guesses = trace.header.run_id, trace.guesses()
     for event, words in summary.lines(trace, lambda text: clip(text, 400)):
         if isinstance(event, events.Request | events.Response):
             exchange = trace.exchanges[
@@ -80,6 +80,9 @@ def _turns(trace: Trace) -> list[_Turn]:
                 turn.entries.append(("request", words, event.seq))
             else:
                 _add_response(turn, exchange, event, words)
+                if why := guesses.get(event.request):
+                    turn.is_guess = True
+                    turn.entries.append(("price", why, None))
         elif event.run_id in latest and not isinstance(event, events.Turn):
             turn = latest[event.run_id]
             turn.entries.append((event.type.replace("_", " "), summary.describe(event, str), None))
@@ -148,6 +151,7 @@ def trace_page(trace: Trace) -> str:
     ]
     started = next((e for e in trace.events if isinstance(e, events.RunStarted)), None)
     stopped = stops[-1] if stops and stops[-1] is trace.events[-1] else None
+    bill = trace.bill()
     so_far, costs = Decimal(0), []
     for index, turn in enumerate(turns):
         so_far += turn.cost
@@ -159,12 +163,14 @@ def trace_page(trace: Trace) -> str:
         header=trace.header,
         started=started,
         stopped=stopped,
-        bill=trace.bill(),
+        bill=bill,
         turns=turns,
         requests=_requests(trace),
         charts=[
             charts.chart("Tokens per turn", "turn", tokens, "{:,.0f}", bars=True),
-            charts.chart("Cost so far", "turn", costs, "${:g}"),
+            charts.chart(
+                "Cost so far, a guess" if bill.guessed else "Cost so far", "turn", costs, "${:g}"
+            ),
         ],
     )
 
@@ -173,7 +179,7 @@ def tables_page(tables: Sequence[Table]) -> str:
     return _render("tables.html", tables=tables)
 
 
-def audit_page(findings: Sequence[Finding], command: Sequence[str]) -> str:
+def audit_page(findings: Sequence[Finding], command: str) -> str:
     evidence = {}
     for each in findings:
         if each.trace:
@@ -185,7 +191,7 @@ def audit_page(findings: Sequence[Finding], command: Sequence[str]) -> str:
     return _render(
         "audit.html",
         findings=findings,
-        command=shlex.join(command),
+        command=command,
         tally=tally(findings),
         evidence=evidence,
     )

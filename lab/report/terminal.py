@@ -54,6 +54,7 @@ def print_table(table: Table) -> None:
 
 def print_trace(trace: Trace) -> None:
     console = _console()
+    guesses = trace.guesses()
     has_children = len({event.run_id for event in trace.events}) > 1
     for event, words in summary.lines(trace, lambda text: clip(text, 160)):
         if isinstance(event, events.Turn) and not event.discarded:
@@ -61,7 +62,8 @@ def print_trace(trace: Trace) -> None:
         if isinstance(event, events.Response):
             if event.usage:
                 words += f" ({event.usage.input:,} in, {event.usage.output:,} out"
-                words += f", {dollars(event.cost_usd)})" if event.cost_usd is not None else ")"
+                cost = event.cost_usd
+                words += ")" if cost is None else f", {dollars(cost, event.request in guesses)})"
             words += "".join(f" [{note}]" for note in event.notes)
         run = f"{event.run_id.replace(trace.header.run_id, 'r0', 1):<5}" if has_children else ""
         console.print(_text(f"{run}{event.type:<17} ", "bold") + _text(words), soft_wrap=True)

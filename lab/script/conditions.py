@@ -1,7 +1,6 @@
 """Whether a `when` holds."""
 
-import re
-
+from lab import patterns
 from lab.conversation import Conversation
 from lab.errors import clip
 from lab.script.schema import Match, Pattern, When
@@ -24,7 +23,7 @@ def _subjects(key: str, conversation: Conversation) -> list[str]:
 def _groups(key: str, match: Match, subjects: list[str]) -> dict[str, str] | None:
     for subject in subjects:
         if isinstance(match, Pattern):
-            if found := re.search(match.regex, subject):
+            if found := patterns.compiled(match.regex).search(subject):
                 return found.groupdict("")
         elif str(match) == subject or (key != "offers" and str(match) in subject):
             return {}

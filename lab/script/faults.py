@@ -1,5 +1,6 @@
 """The faults that a script can ask for, and what they do to a reply."""
 
+import math
 from collections.abc import Callable
 from typing import Annotated, Literal, NamedTuple
 
@@ -120,3 +121,8 @@ KINDS = {
 class Fault(NamedTuple):
     name: str
     options: FaultOptions = FaultOptions()
+
+    @property
+    def times(self) -> float:
+        times = self.options.times or ("always" if KINDS[self.name].lasting else 1)
+        return math.inf if isinstance(times, str) else times

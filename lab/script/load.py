@@ -10,8 +10,8 @@ from pathlib import Path
 
 import msgspec
 
-from lab import bundle, documents, modules
-from lab.billing.prices import DEFAULT_PRICES, Prices, real_prices
+from lab import bundle, documents, modules, patterns
+from lab.billing.prices import DEFAULT_PRICES, SCRIPT_DATE, Prices, Tariff, listed
 from lab.documents import Document, Place
 from lab.errors import LabError, unknown
 from lab.jsontext import encode
@@ -110,21 +110,22 @@ def _compile(document: Document, name: str) -> Script:
         task=form.task,
         latency=form.latency,
         context_window=form.context_window,
-        prices=_prices(document, form),
+        strict=form.strict,
+        tariff=_tariff(document, form),
         cache_minimum=minimum if form.cache else None,
     )
 
 
-def _prices(document: Document, form: ScriptForm) -> Prices:
+def _tariff(document: Document, form: ScriptForm) -> Tariff:
     if isinstance(form.prices, tuple):
         try:
-            return Prices(*form.prices)
+            return Tariff(Prices(*form.prices))
         except ValueError as error:
             raise document.error(("prices",), str(error)) from None
     if not isinstance(form.prices, str):
-        return form.prices or DEFAULT_PRICES
-    if prices := real_prices(form.prices):
-        return prices
+        return Tariff(form.prices or DEFAULT_PRICES)
+    if tariff := listed(form.prices[:200], SCRIPT_DATE):
+        return tariff
     cause = f"no prices are known for {form.prices!r}; give them as [input, cached, output]"
     raise document.error(("prices",), cause)
 
@@ -150,6 +151,8 @@ def _compile_step(document: Document, step: Step, place: Place) -> CompiledStep:
         raise document.error((*place, "else"), "`else` needs a `when` beside it")
     if step.otherwise and step.otherwise.repeat != 1:
         raise document.error((*place, "else", "repeat"), "`repeat` goes beside `else`, not in it")
+    if step.otherwise and step.otherwise.optional:
+        raise document.error((*place, "else"), "`optional` goes beside `else`, not in it")
     calls: list[tuple[str, object]] = []
     for call in step.call if isinstance(step.call, list) else filter(None, [step.call]):
         entry = {call: None} if isinstance(call, str) else call
@@ -164,6 +167,8 @@ def _compile_step(document: Document, step: Step, place: Place) -> CompiledStep:
         _compile_step(document, step.otherwise, (*place, "else")) if step.otherwise else None,
         _faults(document, step.faults, (*place, "faults")),
         step.usage,
+        is_required=not step.optional and step.repeat != "forever",
+        is_optional=step.optional,
     )
 
 
@@ -173,9 +178,9 @@ def _check_when(document: Document, when: When, place: Place) -> None:
     for key, match in conditions.matches(when):
         if isinstance(match, Pattern):
             try:
-                re.compile(match.regex)
-            except (re.error, OverflowError, RecursionError) as error:
-                raise document.error((*place, key), f"not a valid regex: {error}") from None
+                patterns.compiled(match.regex)
+            except ValueError as error:
+                raise document.error((*place, key), str(error)) from None
     if when.unless:
         _check_when(document, when.unless, (*place, "not"))
 

@@ -4,15 +4,24 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
-from lab.billing.prices import DEFAULT_PRICES, Prices
+from lab.billing.prices import Tariff
 from lab.conversation import Call, Conversation, Reply
-from lab.jsontext import dumps, map_strings
+from lab.jsontext import canonical, dumps, loads_or, map_strings
+from lab.script.conditions import matches
 from lab.script.faults import Fault
-from lab.script.schema import Latency, Pinned, When
+from lab.script.schema import Latency, Pattern, Pinned, When
 
 ScriptFunction = Callable[[Conversation], Reply | str]
-_PLACEHOLDER = re.compile(r"\$\{(\w+)\}")
+PLACEHOLDER = re.compile(r"\$\{(\w+)\}")
+
+
+def normal(text: str) -> str:
+    """A reply's text without the differences that an agent makes by parsing and writing it."""
+    text = text.strip()
+    value = loads_or(text, None) if text[:1] in ("{", "[") else None
+    return text if value is None else canonical(value)
 
 
 @dataclass
@@ -25,23 +34,26 @@ class CompiledStep:
     otherwise: "CompiledStep | None"
     faults: tuple[Fault, ...]
     usage: Pinned | None
+    is_required: bool = True  # it is neither optional nor endless
+    is_optional: bool = False
 
     def __post_init__(self) -> None:
         self.unfilled = self.filled({})
 
     def filled(self, groups: dict[str, str]) -> Reply:
         def fill(text: str) -> str:
-            return _PLACEHOLDER.sub(lambda found: groups.get(found[1], found[0]), text)
+            return PLACEHOLDER.sub(lambda found: groups.get(found[1], found[0]), text)
 
         def written(value: object) -> str:
             return fill(value) if isinstance(value, str) else dumps(map_strings(value, fill))
 
         return Reply(written(self.say), tuple(Call(n, written(args)) for n, args in self.calls))
 
-    def choices(self) -> Iterator[Reply]:
-        yield self.unfilled
+    def arms(self) -> Iterator["CompiledStep"]:
+        """This step, and each `else` below it."""
+        yield self
         if self.otherwise:
-            yield from self.otherwise.choices()
+            yield from self.otherwise.arms()
 
 
 @dataclass
@@ -53,9 +65,9 @@ class Branch:
     def __post_init__(self) -> None:
         self.first_saying: dict[str, int] = {}
         for step, start in zip(self.steps, [0, *self.ends], strict=False):
-            for reply in step.choices():
-                if reply.text:
-                    self.first_saying.setdefault(reply.text, int(start))
+            for arm in step.arms():
+                if arm.unfilled.text:
+                    self.first_saying.setdefault(normal(arm.unfilled.text), int(start))
 
     def step_at(self, turn: int) -> CompiledStep | None:
         index = bisect_right(self.ends, turn)
@@ -72,8 +84,26 @@ class Script:
     task: str = ""
     latency: Latency = Latency()
     context_window: int | None = None
-    prices: Prices = DEFAULT_PRICES
+    tariff: Tariff = Tariff()
     cache_minimum: int | None = None  # None: no prompt cache
+    strict: bool = False
+
+    @cached_property
+    def may_be_slow(self) -> bool:
+        """Whether choosing a reply runs the user's own code or regex."""
+        steps = (step for branch in self.branches for step in branch.steps)
+        whens = [b.when for b in self.branches] + [a.when for step in steps for a in step.arms()]
+        return self.function is not None or any(map(_has_regex, whens))
+
+    def place(self, branch: int, turn: int | None = None) -> str:
+        words = f"script {self.name!r}" + (f", branch {branch}" if branch else "")
+        return words if turn is None else f"{words}, turn {turn}"
+
+
+def _has_regex(when: When | None) -> bool:
+    if when is None:
+        return False
+    return _has_regex(when.unless) or any(isinstance(m, Pattern) for _, m in matches(when))
 
 
 CACHE_MINIMUM = 1024

@@ -5,8 +5,8 @@ import traceback
 from msgspec import Struct
 from msgspec.structs import replace
 
-from lab.conversation import Call, Conversation, Reply
-from lab.errors import ScriptError
+from lab.conversation import Call, Conversation, Reply, Usage
+from lab.errors import ScriptError, clip_start
 from lab.jsontext import as_list, as_object, dumps, encode, loads_or
 from lab.script import conditions, turns
 from lab.script.faults import Fault
@@ -22,42 +22,47 @@ class ScriptedTurn(Struct):
     reply: Reply
     faults: tuple[Fault, ...]
     usage: Pinned | None
+    found: turns.Found
 
     @property
     def stamp(self) -> str:
         return turns.stamp(self.branch, self.turn)
 
 
-def respond(script: Script, conversation: Conversation) -> ScriptedTurn:
+def respond(script: Script, conversation: Conversation, clues: turns.Clues) -> ScriptedTurn:
     """Sets `conversation.turn`, and gives what the script has for that turn."""
     branch, groups = _branch_for(script, conversation)
-    turn = conversation.turn = turns.turn_of(script, branch, conversation.messages)
+    found = turns.find(script, branch, conversation.messages, clues)
+    turn = conversation.turn = found.turn
     if script.function:
         reply = _call(script.name, script.function, conversation)
-        pinned = Pinned(reply.usage.input, reply.usage.output) if reply.usage else None
-        return ScriptedTurn(branch, turn, _as_demanded(reply, conversation), (), pinned)
+        pinned = _pinned(reply.usage) if reply.usage else None
+        return ScriptedTurn(branch, turn, _as_demanded(reply, conversation), (), pinned, found)
     step = script.branches[branch].step_at(turn)
     if step is None:
         count = int(script.branches[branch].ends[-1])
         raise ScriptError(
             "lab_script_ran_out",
-            f"{_where(script, branch, turn)}: the script ends after turn {count - 1}, but the "
-            f"agent asked for more, with {conversation.output[-300:]!r}. Add a step, or `repeat`.",
+            f"{script.place(branch, turn)}: the script ends after turn {count - 1}, but the "
+            f"agent asked for more, with {clip_start(conversation.output, 300)!r}. "
+            "Add a step, or `repeat`.",
         )
     injected = step.faults
     while step.when:
-        found = conditions.check(step.when, conversation)
-        if not isinstance(found, str):
-            groups |= found
+        outcome = conditions.check(step.when, conversation)
+        if not isinstance(outcome, str):
+            groups |= outcome
             break
-        step = _otherwise(step, f"{_where(script, branch, turn)}: {found}")
+        step = _otherwise(step, f"{script.place(branch, turn)}: {outcome}")
         injected = step.faults or injected
     reply = step.filled(groups) if groups else step.unfilled
-    return ScriptedTurn(branch, turn, _as_demanded(reply, conversation), injected, step.usage)
+    return ScriptedTurn(
+        branch, turn, _as_demanded(reply, conversation), injected, step.usage, found
+    )
 
 
-def _where(script: Script, branch: int, turn: int) -> str:
-    return f"script {script.name!r}{f', branch {branch}' if branch else ''}, turn {turn}"
+def _pinned(usage: Usage) -> Pinned:
+    return Pinned(usage.input, usage.output, usage.cached or None, usage.written or None)
 
 
 def _otherwise(step: CompiledStep, cause: str) -> CompiledStep:
@@ -84,7 +89,7 @@ def _call(name: str, function: ScriptFunction, conversation: Conversation) -> Re
             encode(reply)  # what cannot be sent is the script's mistake, and is found here
             calls = [replace(call, arguments=_written(call.arguments)) for call in reply.calls]
             return replace(reply, text=_written(reply.text)).with_calls(calls)
-    except Exception as error:
+    except BaseException as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         cause = f"{frame.filename}, line {frame.lineno}: {error!r}"
         raise ScriptError("lab_script_failed", f"{where}: {cause}") from error

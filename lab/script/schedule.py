@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from lab.script.faults import KINDS, Fault, FaultOptions
+from lab.script.model import Script
 from lab.script.respond import ScriptedTurn
 
 
@@ -15,10 +16,16 @@ class Placement(NamedTuple):
     turn: int | None
     faults: tuple[Fault, ...]
 
+    def is_at(self, branch: int, turn: int) -> bool:
+        return self.turn is None or (branch, turn) == (0, self.turn)
+
     def meets(self, fault: Fault, turn: ScriptedTurn) -> bool:
-        if self.turn is None:
-            return bool(turn.reply.calls) or not KINDS[fault.name].needs_call
-        return (turn.branch, turn.turn) == (0, self.turn)
+        if self.turn is None and KINDS[fault.name].needs_call and not turn.reply.calls:
+            return False
+        return self.is_at(turn.branch, turn.turn)
+
+    def __str__(self) -> str:
+        return "all" if self.turn is None else str(self.turn)
 
 
 @dataclass(frozen=True)
@@ -36,13 +43,19 @@ class Schedule:
         fault = _for_attempt([*laid, *turn.faults], attempt)
         return fault or _drawn(self.chaos, self.seed, turn.turn, attempt)
 
+    def may_cut(self, script: Script, branch: int, turn: int) -> bool:
+        """Whether some attempt at this turn gets less than the script's reply, or another."""
+        step = script.branches[branch].step_at(turn)
+        faults = [fault for arm in (step.arms() if step else ()) for fault in arm.faults]
+        faults += [f for each in self.placements if each.is_at(branch, turn) for f in each.faults]
+        return any(KINDS[f.name].alter or "after" in KINDS[f.name].options for f in faults)
+
 
 def _for_attempt(faults: Sequence[Fault], attempt: int) -> Fault | None:
     for fault in faults:
-        times = fault.options.times or ("always" if KINDS[fault.name].lasting else 1)
-        if isinstance(times, str) or attempt < times:
+        if attempt < fault.times:
             return fault
-        attempt -= times
+        attempt -= int(fault.times)
     return None
 
 

@@ -46,6 +46,10 @@ class Pinned(Struct, forbid_unknown_fields=True):
 
     input: Count | None = None
     output: Count | None = None
+    cached: Annotated[Count | None, Meta(description="The part of the input that is cached.")] = (
+        None
+    )
+    written: Annotated[Count | None, Meta(description="The part written to the cache.")] = None
 
 
 class Step(Struct, forbid_unknown_fields=True):
@@ -63,6 +67,7 @@ class Step(Struct, forbid_unknown_fields=True):
         list[FaultForm] | FaultForm, Meta(description="What the first attempts get.")
     ] = []
     usage: Pinned | None = None
+    optional: Annotated[bool, Meta(description="It need not be played.")] = False
 
 
 Steps = Annotated[list[Step], Meta(min_length=1)]
@@ -102,6 +107,7 @@ class ScriptForm(Struct, forbid_unknown_fields=True):
         Meta(description="Dollars per million input, cached and output tokens, or a model's name."),
     ] = None
     cache: bool | CacheForm = False
+    strict: Annotated[bool, Meta(description="All that is written must be played.")] = False
 
 
 def json_schema() -> Object:

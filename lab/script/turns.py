@@ -1,85 +1,183 @@
 """Which turn a conversation asks for.
 
 Counting assistant messages is not enough: trimming rewinds the count, and examples add to it.
-So every id that the lab issues is stamped with its branch and turn, and is read back here.
+So every id that the lab issues is stamped with its branch and turn, and is read back here. Replies
+that have no stamp are followed through the script by their content.
 """
 
+import enum
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import takewhile
+from typing import NamedTuple
 
-from lab.conversation import Message, Reply, message_size
+from lab.conversation import Call, Message, Reply, message_size
+from lab.dialects.routes import ID_START
+from lab.errors import clip
+from lab.jsontext import as_object, loads_or
 from lab.memo import Memo
 from lab.script.faults import REFUSAL
-from lab.script.model import Branch, Script
+from lab.script.model import PLACEHOLDER, Branch, Script, normal
 
-_STAMP = re.compile(r"lab([0-9]{1,6})t([0-9]{1,9})")
+_STAMP = r"lab([0-9]{1,6})t([0-9]{1,9})"
+_IN_ID = re.compile(_STAMP)  # an agent may drop an id's punctuation, or add to it
+_IN_TEXT = re.compile(ID_START + _STAMP)
 _UNSTAMPED = -1
 _OTHER_BRANCH = -2
+_DISTINCTIVE = 20  # characters of a reply that no example would hold by chance
 FINAL_TOOLS = ("final_answer", "final_result")
+
+
+class Found(NamedTuple):
+    turn: int
+    is_stamped: bool = True  # a stamp says which reply came last, or there was none to look at
+    doubt: str = ""  # where the evidence is weak, what it is
+
+
+class Clues(NamedTuple):
+    """What is known beside the messages."""
+
+    has_prefill: bool = False
+    may_be_cut: Callable[[int, int], bool] = lambda branch, turn: False
+
+
+class _Likeness(enum.Enum):
+    SAME = "is"
+    LIKELY = "was taken for"
+    UNLIKELY = "was not taken for"
+    OTHER = "is not"
 
 
 def stamp(branch: int, turn: int) -> str:
     return f"lab{branch}t{turn}"
 
 
-def _stamped_turn(branch: int, message: Message) -> int:
-    if not (message.id or message.call_id or message.calls or "lab" in message.text):
-        return _UNSTAMPED
-    ids = " ".join([message.id, message.call_id, *(call.id for call in message.calls)])
-    stamps = _STAMP.findall(ids) + _STAMP.findall(message.text)
+def _highest(branch: int, stamps: list[tuple[str, str]]) -> int:
     own = [int(turn) for owner, turn in stamps if int(owner) == branch]
     return max(own, default=_OTHER_BRANCH if stamps else _UNSTAMPED)
 
 
-@functools.lru_cache(maxsize=8)
+def _stamped_turn(branch: int, message: Message) -> int:
+    """By the message's ids, or by an id in the text of a reply that was retold."""
+    is_retold = message.role == "assistant" and "lab" in message.text
+    if not (message.id or message.call_id or message.calls or is_retold):
+        return _UNSTAMPED
+    ids = " ".join([message.id, message.call_id, *(call.id for call in message.calls)])
+    quoted = _IN_TEXT.findall(message.text) if is_retold else []
+    return _highest(branch, _IN_ID.findall(ids) + quoted)
+
+
+@functools.lru_cache(maxsize=64)
 def _stamps_of(branch: int) -> Memo[Message, int]:
     return Memo(functools.partial(_stamped_turn, branch), message_size)
 
 
-def turn_of(script: Script, branch: int, messages: Sequence[Message]) -> int:
+def find(script: Script, branch: int, messages: Sequence[Message], clues: Clues) -> Found:
     marks = list(map(_stamps_of(branch).__getitem__, messages))
-    highest = max(marks, default=_UNSTAMPED)
+    highest, doubt = max(marks, default=_UNSTAMPED), ""
+    if highest < 0:  # an agent that retells all as user text, or in a summary, may quote an id
+        for index, message in enumerate(messages):
+            if message.role != "assistant" and "lab" in message.text:
+                marks[index] = _highest(branch, _IN_TEXT.findall(message.text))
+        if (highest := max(marks, default=_UNSTAMPED)) >= 0:
+            doubt = f"only an id quoted in text shows that turn {highest} was played"
     start = marks.index(highest) + 1 if highest >= 0 else 0
     replies = [
         message
         for message, mark in zip(messages[start:], marks[start:], strict=True)
         if message.role == "assistant" and mark == _UNSTAMPED
     ]
-    if script.function or not replies:
-        return max(highest, _UNSTAMPED) + 1 + len(replies)
+    turn = max(highest, _UNSTAMPED) + 1
+    if not replies:
+        return Found(turn, True, doubt)
+    last = replies[-1] if replies[-1] is messages[-1] and not replies[-1].calls else None
+    if script.function:
+        return Found(turn + len(replies) - bool(last and clues.has_prefill), False, doubt)
     own = script.branches[branch]
     replies = [
         reply
         for reply in replies
-        if reply.text in own.first_saying
-        or not any(reply.text in other.first_saying for other in script.branches)
+        if normal(reply.text) in own.first_saying
+        or not any(normal(reply.text) in other.first_saying for other in script.branches)
     ]
-    return highest + 1 + len(replies) if highest >= 0 else _follow(own, replies)
+    prefill = last if clues.has_prefill else None
+    since_user = {id(each) for each in takewhile(lambda m: m.role != "user", reversed(messages))}
+    may_be_cut = functools.partial(clues.may_be_cut, branch)
+    found = _follow(own, turn, replies, prefill, since_user, may_be_cut)
+    return found._replace(doubt=doubt or found.doubt)
 
 
-def _follow(branch: Branch, replies: list[Message]) -> int:
-    """With no stamp to go by, follows the replies through the script."""
-    turn, by_name_alone = 0, False
+def _follow(
+    branch: Branch,
+    first: int,
+    replies: list[Message],
+    prefill: Message | None,
+    since_user: set[int],
+    may_be_cut: Callable[[int], bool],
+) -> Found:
+    """Follows replies that have no stamp through the script, from the turn `first` on."""
+    turn, doubt, by_call_alone = first, "", False
     for message in replies:
         step = branch.step_at(turn)
-        if step and any(_could_be(message, reply) for reply in step.choices()):
-            turn, by_name_alone = turn + 1, bool(message.calls)
-        elif branch.first_saying.get(message.text, -1) > turn:  # earlier turns were trimmed
-            turn, by_name_alone = branch.first_saying[message.text] + 1, False
-        elif by_name_alone:  # an example that happened to start as the script does
-            turn = 0
-    return turn
+        text = message.text
+        if prefill and message is not prefill:
+            text = text.removeprefix(prefill.text) or text
+        arms = [arm.unfilled for arm in step.arms()] if step else []
+        seen = {_likeness(message, text, reply, may_be_cut(turn)) for reply in arms}
+        likeness = next(each for each in _Likeness if each in seen or each is _Likeness.OTHER)
+        if message is prefill and likeness is not _Likeness.SAME:
+            break
+        later = branch.first_saying.get(normal(text), -1)
+        if likeness is not _Likeness.SAME and later > turn:  # earlier turns were trimmed
+            turn, by_call_alone = later + 1, False
+            continue
+        # After a stamp, or after the last word of the user, it is too late for an example.
+        is_late = first or (likeness is _Likeness.UNLIKELY and id(message) in since_user)
+        if is_late and likeness is not _Likeness.SAME:
+            likeness = _Likeness.LIKELY
+        if likeness in (_Likeness.LIKELY, _Likeness.UNLIKELY):
+            quoted = clip(text or " ".join(f"{c.name} {c.arguments}" for c in message.calls), 60)
+            doubt = doubt or f"the assistant message {quoted!r} {likeness.value} turn {turn}"
+        if likeness in (_Likeness.SAME, _Likeness.LIKELY):
+            turn, by_call_alone = turn + 1, bool(message.calls) and not first
+        elif by_call_alone:  # an example that happened to start as the script does
+            turn, by_call_alone = 0, False
+    return Found(turn, turn == first, doubt)
 
 
-def _could_be(message: Message, reply: Reply) -> bool:
+def _likeness(message: Message, text: str, reply: Reply, may_be_cut: bool) -> _Likeness:
     if message.calls:
-        names = [call.name for call in reply.calls] or FINAL_TOOLS
-        return message.calls[0].name in names
-    text = message.text.strip()
-    if text == REFUSAL or reply.text.lstrip().startswith(text):  # what a content fault left
-        return True
-    if any(call.name in text for call in reply.calls):  # a call, retold as text
-        return True
-    parts = [part.strip() for part in re.split(r"\$\{\w+\}", reply.text)]
-    return bool(reply.text) and all(part in text for part in parts)
+        return _call_likeness(message.calls[0], reply, may_be_cut)
+    text, scripted = text.strip(), reply.text.strip()
+    if text == REFUSAL or (normal(text) == normal(scripted) and (text or not reply.calls)):
+        return _Likeness.SAME
+    if scripted.startswith(text):  # what a content fault or `max_tokens` left
+        return _Likeness.SAME if may_be_cut else _Likeness.LIKELY
+    if any(re.search(rf"\b{re.escape(call.name)}\b", text) for call in reply.calls):
+        return _Likeness.LIKELY  # a call, retold as text
+    fixed = [part.strip() for part in PLACEHOLDER.split(scripted)[::2]]
+    if scripted[:1] in ("{", "[") and len(fixed) > 1:
+        text, fixed = "".join(text.split()), ["".join(part.split()) for part in fixed]
+    if not scripted or not all(part in text for part in fixed):
+        return _Likeness.OTHER
+    if len(fixed) > 1:
+        is_filled = text.startswith(fixed[0]) and text.endswith(fixed[-1])
+        return _Likeness.SAME if is_filled else _Likeness.LIKELY
+    is_set_off = re.search(rf"(^|[\n:>`\]]) *{re.escape(scripted)} *($|[\n<`\[])", text)
+    return _Likeness.LIKELY if is_set_off or len(scripted) >= _DISTINCTIVE else _Likeness.UNLIKELY
+
+
+def _call_likeness(call: Call, reply: Reply, may_be_cut: bool) -> _Likeness:
+    if not reply.calls:
+        return _Likeness.SAME if call.name in FINAL_TOOLS else _Likeness.OTHER
+    named = [each.arguments for each in reply.calls if each.name == call.name]
+    if not named:
+        return _Likeness.OTHER
+    if may_be_cut or any(
+        normal(call.arguments) == normal(a) or PLACEHOLDER.search(a) for a in named
+    ):
+        return _Likeness.SAME
+    sent = as_object(loads_or(call.arguments, None))
+    has_defaults_added = any(sent | as_object(loads_or(each, None)) == sent for each in named)
+    return _Likeness.LIKELY if has_defaults_added else _Likeness.UNLIKELY

@@ -1,13 +1,17 @@
 """A response as bytes on the wire, as an event, and as a client understands it."""
 
+import re
 from collections.abc import Mapping
+from decimal import Decimal
+from operator import itemgetter
+from urllib.parse import parse_qsl, urlencode
 
 from msgspec.structs import replace
 
 from lab import jsontext
-from lab.billing import counting
-from lab.billing.prices import DEFAULT_PRICES, Prices, real_prices
-from lab.conversation import Conversation, Usage
+from lab.billing import counting, prices
+from lab.conversation import Conversation, Media, Unknown, Usage
+from lab.credentials import is_credential_parameter
 from lab.dialects import routes
 from lab.dialects.wire import (
     ApiError,
@@ -19,6 +23,7 @@ from lab.dialects.wire import (
     Route,
 )
 from lab.errors import clip
+from lab.trace import bodies
 from lab.trace.events import Response
 
 FAULT_HEADER = "x-lab-fault"
@@ -40,50 +45,66 @@ def kept(headers: Mapping[str, str], names: tuple[str, ...]) -> dict[str, str]:
     return {name: ascii(headers[name])[1:-1] for name in names if name in headers}
 
 
-def to_event(response: HttpResponse, request: int) -> Response:
+def query_of(query: str) -> str:
+    """A query as it is stored and matched: without its credentials, and in the order of names."""
+    pairs = parse_qsl(query, keep_blank_values=True, errors="backslashreplace")
+    kept = [pair for pair in pairs if not is_credential_parameter(pair[0])]
+    return urlencode(sorted(kept, key=itemgetter(0)))
+
+
+def without_boundary(data: bytes, content_type: str) -> bytes:
+    """A body as it is stored and matched. A multipart boundary is random, so it is replaced."""
+    found = re.search(r'(?i)^multipart/.*boundary="?([^";\s]+)', content_type)
+    return data.replace(b"--" + found[1].encode(errors="replace"), b"--boundary") if found else data
+
+
+def to_event(response: HttpResponse, request: int, exact: bool = True) -> Response:
     event = Response(
         request=request,
         status=response.status,
         headers=kept(response.headers, RESPONSE_HEADERS),
         end=response.end,
         usage=response.usage,
-        cost_usd=response.cost(response.usage) if response.cost and response.usage else None,
         cache_break=response.cache_break,
-        notes=list(response.warnings),
+        notes=list(response.notes),
     )
-    text = b"".join(response.chunks).decode(errors="replace")
-    if framing := routes.framing_of(response.headers.get("content-type", "")):
-        event.frames = [frame.decode() for frame in framing.split(text.encode())]
-    elif isinstance(body := jsontext.loads_or(text, None), dict):
-        event.body = body
-    else:
-        event.text = text
+    if response.charge and response.usage:
+        event.cost_usd, event.guess = response.charge(response.usage)
+    bodies.put_in_response(event, b"".join(response.chunks), exact)
     return event
 
 
 def from_event(event: Response) -> HttpResponse:
-    if event.frames is not None:
-        chunks = [frame.encode() for frame in event.frames]
-    else:
-        chunks = [event.text.encode() if event.body is None else jsontext.encode(event.body)]
-    headers = kept(event.headers, RESPONSE_HEADERS)
-    return HttpResponse(
-        event.status, headers, chunks, event.end, usage=event.usage, cost=lambda _: event.cost_usd
-    )
+    headers, cost = kept(event.headers, RESPONSE_HEADERS), event.cost_usd
+    response = HttpResponse(event.status, headers, [bodies.of_response(event)], event.end)
+    response.usage = event.usage or (Usage() if event.guess else None)
+    if cost is not None:
+        response.charge = lambda _: prices.Charge(cost, guess_of(event))
+    return response
+
+
+def guess_of(event: Response) -> str:
+    """Why the cost may be wrong. Format 1 has that among the notes."""
+    return event.guess or next((n for n in event.notes if n.startswith("no prices are")), "")
 
 
 def parse_response(dialect: Dialect, event: Response) -> ParsedResponse:
-    if event.status != 200:
-        error = dialect.parse_response(event.body or {}).error
-        if event.status and not error:
-            text = event.text.strip() or jsontext.dumps(event.body or "no body")
-            error = ApiError(clip(text, 300), type="")
-        return ParsedResponse(error=error and replace(error, status=event.status), whole=False)
-    if event.frames is None:
-        return dialect.parse_response(event.body or {})
-    events, is_intact = dialect.framing.events(frame.encode() for frame in event.frames)
-    parsed = dialect.parse_stream(events)
-    return parsed if is_intact else replace(parsed, whole=False)
+    framing = routes.framing_of(event.headers.get("content-type", ""))
+    if event.status == 200 and (framing or event.frames is not None):
+        framing = framing or dialect.framing
+        events, is_intact = framing.events(framing.split(bodies.of_response(event)))
+        parsed = dialect.parse_stream(events)
+        return parsed if is_intact else replace(parsed, whole=False)
+    body = jsontext.loads_or(event.text, None) if event.body is None else event.body
+    if event.status == 200:
+        if isinstance(body, list):  # a stream that is one JSON array
+            return dialect.parse_stream(jsontext.as_objects(body))
+        return dialect.parse_response(jsontext.as_object(body))
+    error = dialect.parse_response(jsontext.as_object(body)).error
+    if event.status and not error:
+        text = jsontext.dumps(body) if body and isinstance(body, dict) else event.text.strip()
+        error = ApiError(clip(text or '"no body"', 300), type="")
+    return ParsedResponse(error=error and replace(error, status=event.status), whole=False)
 
 
 def parse_request(route: Route, data: bytes) -> Request:
@@ -94,20 +115,24 @@ def parse_request(route: Route, data: bytes) -> Request:
         return Request(Conversation(()), False, [])
 
 
-def charge(route: Route, data: bytes, event: Response, prices: Prices | None = None) -> None:
-    """Sets the usage and cost of a real response. With no prices, the model's name gives them."""
+def charge(route: Route, data: bytes, event: Response, tariff: prices.Tariff | None = None) -> None:
+    """Sets the usage and cost of a real response. With no tariff, the model's name gives one."""
     parsed = parse_response(route.dialect, event)
     reply, usage = parsed.reply, parsed.reply.usage
     if not (usage or parsed.whole or reply.text or reply.calls):
+        return
+    if parsed.is_pending:
+        event.cost_usd, event.guess = Decimal(0), "a response in the background was never fetched"
         return
     if usage is None:
         conversation, rule = parse_request(route, data).conversation, route.dialect.counting
         counted = counting.input_tokens(conversation, rule)
         usage = Usage(counted, counting.output_tokens(conversation, reply, rule), estimated=True)
-    prices = prices or real_prices(parsed.model, usage.input)
-    if prices is None:
-        model = parse_request(route, data).conversation.model
-        prices = real_prices(model, usage.input)
-        if prices is None:
-            event.notes = [f"no prices are known for {clip(model)!r}, so the defaults are used"]
-    event.usage, event.cost_usd = usage, (prices or DEFAULT_PRICES).cost(usage)
+    is_listed = tariff is None
+    if tariff is None:
+        asked = route.model or parse_request(route, data).conversation.model
+        tariff = prices.of_model([parsed.model, asked or parsed.model], prices.today())
+    event.usage = usage
+    event.cost_usd, event.guess = tariff.charge(usage, parsed.service_tier)
+    if is_listed and any(isinstance(part, Unknown | Media) for part in reply.parts):
+        event.guess = event.guess or "hosted tools and generated media may have fees of their own"

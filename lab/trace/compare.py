@@ -1,15 +1,17 @@
 """Where two JSON values first differ, after what may change between runs is set aside."""
 
 import difflib
+import functools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from lab.credentials import MASK
 from lab.dialects import routes
 from lab.errors import LabError, clip
 from lab.jsontext import Object, as_object, dumps, map_strings
-from lab.trace.redact import MASK, compiled
+from lab.trace.redact import user_pattern
 
 PRESETS = {
     "timestamps": r"\b\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:Z|[+-]\d\d:?\d\d)?)?"
@@ -23,6 +25,9 @@ _BARE_KEYS = "|".join([*routes.HISTORY_KEYS, "tools", "system", "metadata"])  # 
 _PATH = re.compile(rf"\$[.\[]|(?:{_BARE_KEYS})(?:\[[\d*]+\]|\.\w)")
 _PATH_PART = re.compile(r"\.([^.\[\]]+)|\[(\d+|\*)\]")
 _ABSENT = object()
+_MOST_MASKS = 1000
+ANY_WORD = re.compile(r"\S{1,4096}")
+VALUE_WORD = re.compile(r'[^\s"]{1,4096}')  # it cannot run on into the next field of compact JSON
 
 
 class Ignore:
@@ -30,21 +35,25 @@ class Ignore:
 
     def __init__(self, rules: Sequence[str] = ()) -> None:
         self._paths: list[list[str]] = []
-        self._patterns: list[tuple[re.Pattern[str], str]] = []
+        self._patterns: list[Callable[[str], str]] = []
         for rule in rules:
             if rule in PRESETS:
-                self._patterns.append((re.compile(PRESETS[rule]), f"<{rule[:-1]}>"))
+                self._patterns.append(
+                    functools.partial(re.compile(PRESETS[rule]).sub, f"<{rule[:-1]}>")
+                )
             elif _PATH.match(rule):
                 path = rule[1:] if rule.startswith("$") else f".{rule}"
                 if _PATH_PART.sub("", path):
                     raise LabError(f"--ignore {rule!r} is not a path like $.messages[*].name")
                 self._paths.append([key or index for key, index in _PATH_PART.findall(path)])
             else:
-                self._patterns.append((compiled(rule, "--ignore"), "<ignored>"))
+                self._patterns.append(
+                    functools.partial(user_pattern(rule, "--ignore").replace, stand_in="<ignored>")
+                )
 
     def text(self, text: str) -> str:
-        for pattern, stand_in in self._patterns:
-            text = pattern.sub(stand_in, text)
+        for replace in self._patterns:
+            text = replace(text)
         return text
 
     def value(self, value: object) -> object:
@@ -95,8 +104,10 @@ class Difference(NamedTuple):
         return [f"  {sign} {text}" for sign, text in zip("-+", shown, strict=True)]
 
 
-def first_difference(old: object, new: object, path: str = "$") -> Difference | None:
-    """The order of keys does not count. A mask in `old` stands for any one word."""
+def first_difference(
+    old: object, new: object, path: str = "$", word: re.Pattern[str] | None = ANY_WORD
+) -> Difference | None:
+    """The order of keys does not count. A mask in `old` stands for one `word`, if that is given."""
     if isinstance(old, dict) and isinstance(new, dict):
         pairs = [(f".{key}", old.get(key, _ABSENT), new.get(key, _ABSENT)) for key in old | new]
     elif isinstance(old, list) and isinstance(new, list):
@@ -106,16 +117,35 @@ def first_difference(old: object, new: object, path: str = "$") -> Difference | 
         ]
     elif old == new and isinstance(old, bool) == isinstance(new, bool):
         return None
-    elif isinstance(old, str) and isinstance(new, str) and MASK in old:
-        fits = re.fullmatch(r"\S{1,4096}?".join(map(re.escape, old.split(MASK))), new)
-        return None if fits else Difference(path, old, _masked_like(old, new))
+    elif isinstance(old, str) and isinstance(new, str) and word and MASK in old:
+        return (
+            None
+            if _fits(old.split(MASK), new, word)
+            else Difference(path, old, _masked_like(old, new))
+        )
     else:
         return Difference(path, old, new)
-    return next(filter(None, (first_difference(a, b, path + part) for part, a, b in pairs)), None)
+    return next(
+        filter(None, (first_difference(a, b, path + part, word) for part, a, b in pairs)), None
+    )
+
+
+def _fits(parts: list[str], text: str, word: re.Pattern[str]) -> bool:
+    """Whether the text is these parts with a word between each two. The first fit is the best."""
+    first, *middle, last = parts
+    if not (text.startswith(first) and text.endswith(last)):
+        return False
+    at, end = len(first), len(text) - len(last)
+    for part in middle:
+        found = text.find(part, at + 1, end)
+        if found < 0 or not word.fullmatch(text, at, found):
+            return False
+        at = found + len(part)
+    return at < end and bool(word.fullmatch(text, at, end))
 
 
 def _masked_like(old: str, new: str) -> str:
     """Hides the word after what stood before each mask, so that a diff does not print it."""
-    for before in filter(None, old.split(MASK)[:-1]):
-        new = re.sub(rf"({re.escape(before[-12:])})[^\s\"',]+", rf"\1{MASK}", new)
-    return new
+    befores = {before[-12:] for before in old.split(MASK)[:-1]}
+    lead = "|".join(re.escape(before) or r"\A" for before in sorted(befores)[:_MOST_MASKS])
+    return re.sub(rf"({lead})[^\s\"',]+", rf"\1{MASK}", new)

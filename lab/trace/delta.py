@@ -7,9 +7,8 @@ import msgspec
 
 from lab import jsontext, limits
 from lab.dialects import routes
-from lab.dialects.wire import Route
-from lab.errors import clip
 from lab.jsontext import Object, as_list
+from lab.trace import bodies
 from lab.trace.events import New, Request
 
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
@@ -32,12 +31,13 @@ class Differ:
     def __init__(self) -> None:
         self._latest: deque[_Sent] = deque(maxlen=_CONVERSATIONS)  # of each conversation
 
-    def request(self, route: Route, data: bytes, seq: int) -> Request:
-        path = route.path
+    def request(self, path: str, data: bytes, seq: int) -> Request:
         try:
-            return self._request(path, _split(data or b"{}", seq))
+            return self._request(path, _split(data, seq))
         except ValueError:
-            return Request(path=path, text=clip(data.decode(errors="replace"), 10_000))
+            event = Request(path=path)
+            bodies.put_in_request(event, data)
+            return event
 
     def _request(self, path: str, sent: _Sent) -> Request:
         continued = self._continued(sent)

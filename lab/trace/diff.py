@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from itertools import zip_longest
 
 import msgspec
+from msgspec.structs import replace
 
 from lab.jsontext import Object, as_object
-from lab.trace import events
+from lab.trace import bodies, events
 from lab.trace.compare import Ignore, first_difference
 from lab.trace.exchanges import Trace
 
@@ -25,7 +26,7 @@ def divergence(old: Trace, new: Trace, ignore: Sequence[str] = ()) -> str:
         ]
         for trace in (old, new)
     )
-    turn = 0
+    turn, is_exact = 0, min(old.header.format, new.header.format) > 1
     for a, b in zip_longest(*told):
         if a is None or b is None:
             shorter, event = (old, b) if a is None else (new, a)
@@ -34,7 +35,7 @@ def divergence(old: Trace, new: Trace, ignore: Sequence[str] = ()) -> str:
             turn = old.exchanges[a.seq].turn
         if a.type != b.type:
             return f"at turn {turn}, {old.name} has a {a.type} where {new.name} has a {b.type}"
-        was, now = _view(old, a, rules), _view(new, b, rules)
+        was, now = _view(old, a, rules, is_exact), _view(new, b, rules, is_exact)
         if msgspec.json.encode(was) == msgspec.json.encode(now):
             continue
         difference = first_difference(rules.value(was), rules.value(now))
@@ -43,18 +44,26 @@ def divergence(old: Trace, new: Trace, ignore: Sequence[str] = ()) -> str:
     return ""
 
 
-def _view(trace: Trace, event: events.Event, rules: Ignore) -> Object:
+def _view(trace: Trace, event: events.Event, rules: Ignore, is_exact: bool) -> Object:
     if isinstance(event, events.Request):
-        return {"path": event.path, **rules.pruned(trace.exchanges[event.seq].body)}
+        asked: Object = {"path": event.path}
+        if is_exact:
+            asked |= {"(method)": event.method, "(query)": event.query}
+            asked["(not a JSON object)"] = event.text or event.base64
+        return asked | rules.pruned(trace.exchanges[event.seq].body)
     if isinstance(event, events.Response):
-        parsed = trace.exchanges[event.request].parsed
+        exchange = trace.exchanges[event.request]
+        parsed = exchange.parsed
+        if not exchange.is_for_model:
+            text = bodies.of_response(event).decode(errors="backslashreplace")
+            return {"status": event.status, "body": event.body or text}
         return {
             "status": event.status,
             "error": parsed.error and parsed.error.message,
             "text": parsed.reply.text,
             "calls": [{"name": c.name, "arguments": c.arguments} for c in parsed.reply.calls],
             "finish": parsed.reply.finish if parsed.whole else event.end,
-            "usage": msgspec.to_builtins(event.usage),
+            "usage": msgspec.to_builtins(event.usage and replace(event.usage, estimated=False)),
         }
     return comparable(event)
 

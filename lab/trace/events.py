@@ -1,17 +1,20 @@
 """Every line that a trace or a journal can hold. docs/traces.md describes the format."""
 
 from decimal import Decimal
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
-from lab.billing.prices import Prices
+from lab.billing.prices import Prices, Tariff
 from lab.conversation import Reply, Usage
 from lab.dialects.wire import End
 from lab.jsontext import Object
 from lab.trace.settings import Settings, ToolSpec
 
-FORMAT = 1
+FORMAT = 2
+RUN_FORMAT = (
+    1  # a run of the harness holds nothing that needs more, so its goldens stay as they are
+)
 
 Status = Literal["completed", "failed", "max_turns_exceeded", "budget_exceeded", "interrupted"]
 Ruling = Literal["approve", "reject", "done", "not-done"]
@@ -50,13 +53,24 @@ class New(Struct):
 class Request(Event, tag="request", kw_only=True):
     """Holds only what differs from the request numbered `after`."""
 
+    method: str = ""  # empty in format 1
     path: str
+    query: str = ""  # without credentials
     headers: dict[str, str] = {}
     after: int | None = None
     keys: list[str] | None = None  # all top-level keys in order, unless they follow from the rest
     body: Object = {}
     lists: dict[str, list[tuple[int, int] | New]] = {}  # slices of the earlier list, and new items
     text: str | None = None  # a body that was not a JSON object
+    base64: str = ""  # one that was not text either
+    masked: bool = False
+
+
+class Layout(Struct, frozen=True):
+    """The white space of a JSON body."""
+
+    indent: Annotated[int, Meta(ge=-1, le=8)]
+    end: str
 
 
 class Response(Event, tag="response", kw_only=True):
@@ -64,11 +78,14 @@ class Response(Event, tag="response", kw_only=True):
     status: int  # 0 if none was sent
     headers: dict[str, str] = {}
     body: Object | None = None
+    layout: Layout | None = None
     text: str = ""
     frames: list[str] | None = None
+    base64: str = ""
     end: End = "complete"
     usage: Usage | None = None
     cost_usd: Decimal | None = None
+    guess: str = ""  # why the cost may be wrong
     cache_break: str = ""
     notes: list[str] = []
 
@@ -78,6 +95,7 @@ class RunStarted(Event, tag="run_started", kw_only=True):
     settings: Settings
     tools: tuple[ToolSpec, ...]
     parent: str = ""
+    tariff: Tariff | None = None  # where it says more than `settings.prices`
 
 
 class Turn(Event, tag="turn", kw_only=True):

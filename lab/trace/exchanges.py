@@ -14,7 +14,7 @@ from lab.billing.prices import dollars
 from lab.conversation import Conversation, Reply, Usage
 from lab.dialects import routes, wire
 from lab.jsontext import Object
-from lab.trace import capture, delta
+from lab.trace import bodies, capture, delta
 from lab.trace.events import Event, Header, Request, Response
 
 
@@ -29,7 +29,7 @@ class Exchange:
 
     @cached_property
     def route(self) -> wire.Route:
-        return routes.stored("POST", self.request.path)
+        return routes.stored(self.request.method, self.request.path, self.request.query)
 
     @property
     def is_for_model(self) -> bool:
@@ -41,6 +41,12 @@ class Exchange:
             return wire.ParsedResponse(whole=False)
         parsed = capture.parse_response(self.route.dialect, self.response)
         return parsed if self.is_for_model else replace(parsed, reply=Reply())
+
+    @property
+    def is_stream(self) -> bool:
+        """Whether the response came in frames."""
+        headers = self.response.headers if self.response else {}
+        return routes.framing_of(headers.get("content-type", "")) is not None
 
     @property
     def is_reply(self) -> bool:
@@ -75,13 +81,14 @@ class Bill:
     usd: Decimal
     estimated: bool
     cache_breaks: tuple[str, ...]
+    guessed: bool = False  # some price in `usd` is not known
 
     def __str__(self) -> str:
         cached = f" ({self.cached_tokens:,} cached)" if self.cached_tokens else ""
         line = (
             f"{counted(self.turns, 'turn')} in {counted(self.requests, 'request')}, "
             f"{self.input_tokens:,} input{cached} and {self.output_tokens:,} output tokens, "
-            f"{dollars(self.usd)}{' (partly estimated)' if self.estimated else ''}"
+            f"{dollars(self.usd, self.guessed)}{' (partly estimated)' if self.estimated else ''}"
         )
         breaks = [f"the cached prefix broke at {place}" for place in self.cache_breaks[:3]]
         if more := len(self.cache_breaks[3:]):
@@ -112,6 +119,7 @@ class Trace:
     def add(self, event: Event) -> None:
         """Raises ValueError for an event that does not fit those before it."""
         if isinstance(event, Request):
+            bodies.of_request(event)  # so that damage is found with its line
             body = delta.expand(event, {} if event.after is None else self._at(event.after).body)
             self._items += len(body) + sum(len(jsontext.as_list(body.get(k))) for k in event.lists)
             if self._items > limits.TRACE_ITEMS:
@@ -122,6 +130,8 @@ class Trace:
                 raise ValueError(f"{event.status} is not an HTTP status")
             if not re.fullmatch(r"\d{1,20}(\.\d+)?(E-\d{1,3})?", str(event.cost_usd or 0)):
                 raise ValueError(f"{event.cost_usd} is not a cost")
+            if event.base64:
+                bodies.of_response(event)
             exchange = self._at(event.request)
             exchange.response = event
             self._turns[event.run_id] += exchange.is_reply
@@ -134,7 +144,7 @@ class Trace:
 
     def bill(self) -> Bill:
         asked = [each for each in self.exchanges.values() if each.is_for_model]
-        answered = [(each.turn, each.response) for each in asked if each.response]
+        answered = [(e.turn, e.response) for e in self.exchanges.values() if e.response]
         usage = sum((response.usage for _, response in answered if response.usage), Usage())
         return Bill(
             len(asked),
@@ -145,4 +155,20 @@ class Trace:
             sum((response.cost_usd or Decimal(0) for _, response in answered), Decimal(0)),
             usage.estimated,
             tuple(f"turn {turn}, in {r.cache_break}" for turn, r in answered if r.cache_break),
+            bool(self.guesses()),
         )
+
+    def guesses(self) -> dict[int, str]:
+        """Why a cost may be wrong, by the number of its request."""
+        answered = [(each, each.response) for each in self.exchanges.values() if each.response]
+        doubts = [(each, why) for each, event in answered if (why := capture.guess_of(event))]
+        fetched = {
+            each.parsed.ids[:1]
+            for each, event in answered
+            if event.usage and each.route.operation == "retrieve"
+        }
+        return {
+            each.request.seq: why
+            for each, why in doubts
+            if not (each.parsed.is_pending and each.parsed.ids[:1] in fetched)
+        }

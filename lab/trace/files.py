@@ -1,7 +1,11 @@
 """Traces on disk."""
 
 import contextlib
+import io
+import itertools
 import os
+import re
+import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -16,6 +20,10 @@ _EVENT = msgspec.json.Decoder(AnyEvent)
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 # An event wraps what was sent in a few levels of its own.
 _WRAPPING = 8
+_HEADER = re.compile(rb'\s*\{[^\n]*"type": ?"header"')
+_HEAD_BYTES = 4096
+_SOURCES = (".yaml", ".yml", ".py", ".js", ".ts", ".sh", ".toml", ".md", ".ambr")
+_NOT_TRACES = (*_SOURCES, ".json")
 
 
 def line(event: Event) -> bytes:
@@ -68,7 +76,7 @@ def _check_format(text: bytes) -> None:
         raise ValueError(f"not the header of a looplab trace: {error}") from None
     if first.get("type") != "header" or not jsontext.as_count(first.get("format")):
         raise ValueError("not a looplab trace: it does not start with a header")
-    if first["format"] != FORMAT:
+    if first["format"] not in range(1, FORMAT + 1):
         raise ValueError(
             f"format {first['format']} is newer than this looplab reads ({FORMAT}); upgrade looplab"
         )
@@ -90,14 +98,14 @@ class LineFile:
     """Appends whole lines, unbuffered, so that a kill or a full disk leaves a readable file."""
 
     def __init__(self, path: Path, mode: str, shown: Path | None = None) -> None:
-        self._shown = shown or path
-        with writing(self._shown):
+        self.shown = shown or path
+        with writing(self.shown):
             path.parent.mkdir(parents=True, exist_ok=True)
             self._file = open(path, mode, buffering=0)  # noqa: SIM115
 
     def append(self, data: bytes) -> None:
         written = 0
-        with writing(self._shown):
+        with writing(self.shown):
             try:
                 while written < len(data):
                     written += self._file.write(data[written:])
@@ -107,31 +115,71 @@ class LineFile:
                 raise
 
     def sync(self) -> None:
-        with writing(self._shown):
+        with writing(self.shown):
             os.fsync(self._file.fileno())
 
     def close(self) -> None:
         self._file.close()
 
 
-class TraceFile(LineFile):
-    """A new trace. If the file exists, the new one is FILE.partial until it is whole."""
+class NewFile(LineFile):
+    """If the file exists, the new one is FILE.partial until it is committed.
+
+    Where that name is taken too, by an earlier failure or another process, it gets a number.
+    """
 
     def __init__(self, path: Path) -> None:
-        self._target = Path(os.path.realpath(path)) if os.path.isfile(path) else None
-        self.path = Path(f"{self._target}.partial") if self._target else path
+        self.replaces = Path(os.path.realpath(path)) if os.path.isfile(path) else None
+        self.path = path
+        for number in itertools.count(1) if self.replaces else ():
+            self.path = Path(f"{self.replaces}{f'.{number}' if number > 1 else ''}.partial")
+            with writing(path), contextlib.suppress(FileExistsError):
+                self.path.touch(stat.S_IMODE(path.stat().st_mode) | stat.S_IWUSR, exist_ok=False)
+                break
         super().__init__(self.path, "wb", shown=path)
 
     def commit(self) -> None:
+        if self.replaces:
+            self.sync()
         self.close()
-        if self._target:
-            with writing(self._target):
-                self.path.replace(self._target)
+        if self.replaces:
+            with writing(self.replaces):
+                self.path.replace(self.replaces)
 
     def discard(self) -> None:
         self.close()
         if self.path.is_file():
             self.path.unlink()
+
+
+def is_trace(path: Path) -> bool:
+    with contextlib.suppress(OSError), path.open("rb") if path.is_file() else io.BytesIO() as file:
+        return bool(_HEADER.match(file.read(_HEAD_BYTES).removeprefix(_BYTE_ORDER_MARK)))
+    return False
+
+
+def read_if_trace(path: Path) -> Trace | None:
+    with contextlib.suppress(LabError):
+        return read(path)
+    return None
+
+
+def check_trace_target(path: Path) -> None:
+    """Refuses to let a trace take the place of a file that is plainly something else."""
+    is_other = path.suffix in _NOT_TRACES and path.is_file() and path.stat().st_size
+    if (is_other and not is_trace(path)) or (path.name == "journal.jsonl" and is_trace(path)):
+        raise LabError(
+            f"{path} exists and is not a trace, so it is not replaced; name another file"
+        )
+
+
+def check_report_target(path: Path) -> None:
+    """Refuses to let a page or report take the place of a trace or of a source file."""
+    is_source = path.suffix in _SOURCES and path.is_file()
+    if is_source or is_trace(path):
+        what = "a source file" if is_source else "a trace"
+        raise LabError(f"{path} is {what}, so it is not replaced; name another file")
+    check_writable(path)
 
 
 def sync_folder(folder: Path) -> None:
@@ -145,12 +193,12 @@ def sync_folder(folder: Path) -> None:
 
 def check_writable(path: Path) -> None:
     """Fails before the work is done rather than after it."""
-    TraceFile(path).discard()
+    NewFile(path).discard()
 
 
 def write(path: Path, data: bytes, durable: bool = False) -> None:
     """Writes a whole file, and keeps the old one if that fails."""
-    file = TraceFile(path)
+    file = NewFile(path)
     try:
         file.append(data)
         if durable:

@@ -1,6 +1,6 @@
-"""Keeps keys out of traces."""
+"""Masks the secrets in events. JSON stays JSON, and every other byte stays as it was."""
 
-import os
+import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,119 +9,142 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from lab import jsontext
+from lab import patterns
+from lab.credentials import MASK, Finder, Secrets, Span, edited
 from lab.dialects import routes
-from lab.dialects.vendors import KEY_VARIABLES
-from lab.dialects.wire import Framing
-from lab.errors import LabError
-from lab.jsontext import Object, as_object, loads_or, map_strings
+from lab.errors import LabError, ScriptError
+from lab.jsontext import as_object, loads_or, map_strings
+from lab.trace import bodies
 from lab.trace.events import Event, New, Request, Response
 
 E = TypeVar("E", bound=Event)
+_Edit = tuple[int, int, str]
 
-MASK = "[redacted]"
-_SHORTEST = 16
-_MOST_SECRETS = 256
-_SECRET_NAME = re.compile(r"auth|key|token|secret|cookie|password|credential|sig", re.IGNORECASE)
-_SHAPES = re.compile(
-    r"(?=[sxgAheB-])(?:(?<![A-Za-z0-9])|(?<=\\[nt]))(?:"
-    r"(?:sk-|xai-|gsk_|gh[pousr]_|github_pat_|xox[abprs]-|[sr]k_live_|AIza)[\w-]{20,}"
-    r"|hf_[A-Za-z0-9]{30,}|A[KS]IA[0-9A-Z]{16}|eyJ[\w-]{10,}+\.[\w-]{10,}+\.[\w-]{10,}"
-    r"|Bearer [\w.~+/=-]{16,}"
-    r"|-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*(?:-----END [A-Z ]*PRIVATE KEY-----)?)",
-    re.ASCII,
-)
-_PIECES = {key for dialect in routes.DIALECTS.values() for key in dialect.piece_keys}
+_STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
+_TOKEN = re.compile(rf"({_STRING})(\s*:)?|-?\d[\d.eE+-]*")
+_FIELD = re.compile(rf"({_STRING})\s*:\s*({_STRING})|{_STRING}")
+_MOST_NESTED = 6  # JSON in a string in JSON
 
 
-def compiled(pattern: str, flag: str) -> re.Pattern[str]:
+def user_pattern(source: str, flag: str) -> patterns.UserPattern:
     try:
-        return re.compile(pattern)
-    except (re.error, OverflowError, RecursionError) as error:
-        raise LabError(f"{flag} {pattern!r} is not a valid regex: {error}") from None
+        return patterns.compiled(source)
+    except ValueError as error:
+        raise LabError(f"{flag} {source!r} is {error}") from None
 
 
 class Redactor:
     def __init__(self, rules: Sequence[str] = (), secrets: Iterable[str] = ()) -> None:
-        self._rules = [compiled(rule, "--redact") for rule in rules]
-        self._secrets: list[str] = []
-        for secret in (*secrets, *(os.environ.get(name, "") for name in KEY_VARIABLES)):
-            self._add(secret)
+        self.rules = list(rules)
+        self.failure = ""  # why a rule was given up, after which it masks every text whole
+        self.secrets = Secrets([self._finder(user_pattern(rule, "--redact")) for rule in rules])
+        for secret in secrets:
+            self.secrets.add(secret)
+
+    def _finder(self, pattern: patterns.UserPattern) -> Finder:
+        def spans(text: str) -> list[Span]:
+            try:
+                if not self.failure:
+                    return pattern.spans(text)
+            except ScriptError:  # its message would quote the rule
+                self.failure = "a --redact rule took too long, so all text is masked from there on"
+            return [(0, len(text))]
+
+        return spans
 
     def storable_rules(self) -> list[str]:
-        """The rules, without any that spells out the secret that it masks."""
-        return [rule.pattern for rule in self._rules if not _spells_out(rule)]
-
-    def learn(self, fields: Iterable[tuple[str, str]]) -> None:
-        """Takes the credentials out of headers or query parameters."""
-        for name, value in fields:
-            if name.lower() == "cookie":
-                for cookie in value.split(";"):
-                    self._add(cookie.partition("=")[2])
-            elif _SECRET_NAME.search(name) and "idempotency" not in name.lower():
-                self._add(value.rpartition(" ")[2])
-
-    def _add(self, secret: str) -> None:
-        if len(secret) >= _SHORTEST and secret not in self._secrets:
-            self._secrets = [*self._secrets[1 - _MOST_SECRETS :], secret]
-
-    def _spans(self, text: str) -> list[tuple[int, int]]:
-        spans = [found.span() for rule in (_SHAPES, *self._rules) for found in rule.finditer(text)]
-        for secret in self._secrets:
-            if secret in text:
-                spans += [found.span() for found in re.finditer(re.escape(secret), text)]
-        merged: list[tuple[int, int]] = []
-        if spans:  # a mask counts as a secret, so that masking twice changes nothing
-            spans += [found.span() for found in re.finditer(re.escape(MASK), text)]
-        for start, end in sorted(span for span in spans if span[0] < span[1]):
-            if merged and start < merged[-1][1]:
-                merged[-1] = (merged[-1][0], max(end, merged[-1][1]))
-            else:
-                merged.append((start, end))
-        return merged
+        """The rules, without any that may spell out the secret that it masks."""
+        return [rule for rule in self.rules if not _may_spell_out(rule)]
 
     def text(self, text: str) -> str:
-        return self._across([text])[0]
+        return edited(text, self._edits(text))
 
     def value(self, value: object) -> object:
         return map_strings(value, self.text)
 
+    def _edits(self, text: str, depth: int = 0) -> list[_Edit]:
+        spans = self.secrets.spans(text)
+        if (spans or "\\" in text) and depth < _MOST_NESTED and _is_json(text):
+            return list(self._json_edits(text, self.secrets.by_rules(text), depth))
+        return [(start, end, MASK) for start, end in spans]
+
+    def _json_edits(self, text: str, across: list[Span], depth: int) -> Iterator[_Edit]:
+        """Masks inside each string. A value that a rule's match `across` runs into goes whole."""
+        across = sorted(across, reverse=True)
+        for token in _TOKEN.finditer(text):
+            start, end = token.span(1) if token[1] else token.span()
+            while across and across[-1][1] <= start + bool(token[1]):
+                across.pop()
+            if across and across[-1][0] < end - bool(token[1]) and not token[2]:
+                is_inside = token[1] and start < across[-1][0] and across[-1][1] < end
+                if not is_inside:
+                    yield start, end, f'"{MASK}"'
+                    continue
+            if token[1] and "\\" not in token[1]:
+                inner = self._edits(token[1][1:-1], _MOST_NESTED)
+                yield from ((start + 1 + a, start + 1 + b, mask) for a, b, mask in inner)
+            elif token[1] and (inner := self._edits(was := json.loads(token[1]), depth + 1)):
+                yield start, end, _quoted(edited(was, inner), like=token[1])
+
+    def body(self, data: bytes, content_type: str = "") -> bytes:
+        """A body of any type. In a stream, a secret may be split over several frames."""
+        if framing := routes.framing_of(content_type):
+            frames = framing.split(data)
+            payloads = list(map(framing.payload, frames))
+            masked = [
+                frame if new == old else framing.with_payload(frame, new)
+                for frame, old, new in zip(frames, payloads, self._documents(payloads), strict=True)
+            ]
+            # What is left is outside the payloads, in comments or in frames that are broken.
+            return b"".join(
+                self._plain(frame) if frame.isascii() and not _is_json(_decoded(old)) else frame
+                for frame, old in zip(masked, payloads, strict=True)
+            )
+        lines = data.splitlines(keepends=True)
+        is_json_lines = len(lines) > 1 and all(_is_json(_decoded(line)) for line in lines[:2])
+        return b"".join(self._documents(lines if is_json_lines else [data]))
+
+    def _plain(self, data: bytes) -> bytes:
+        return self.secrets.mask(_decoded(data)).encode(errors="surrogateescape")
+
+    def _documents(self, documents: list[bytes]) -> list[bytes]:
+        texts = list(map(_decoded, documents))
+        channels: defaultdict[object, list[tuple[int, str, str]]] = defaultdict(list)
+        for index, document in enumerate(documents):
+            for channel, key, piece in _pieces_in(loads_or(document, None), ()):
+                channels[channel].append((index, key, piece))
+        changes: defaultdict[int, dict[tuple[str, str], str]] = defaultdict(dict)
+        for places in channels.values():
+            pieces = [piece for _, _, piece in places]
+            for (index, key, old), new in zip(places, self._across(pieces), strict=True):
+                if new != old:
+                    changes[index][key, old] = new
+        for index, change in changes.items():
+            texts[index] = edited(texts[index], _field_edits(texts[index], change))
+        return [self._document(text).encode(errors="surrogateescape") for text in texts]
+
+    def _document(self, text: str) -> str:
+        if _is_json(text):  # rules are for the text in it, and not for the vendor's envelope
+            return edited(text, self._json_edits(text, [], 0))
+        return self.secrets.mask(text)
+
     def _across(self, pieces: list[str]) -> list[str]:
         """Masks the joined pieces. The mask goes in the piece where the secret starts."""
         whole = "".join(pieces)
-        spans = self._spans(whole)[::-1]
-        if not spans:
+        edits = self._edits(whole)[::-1] if len(pieces) > 1 else []
+        if not edits:
             return pieces
         masked, at, end = [], 0, 0
         for piece in pieces:
             end += len(piece)
             kept = []
-            while spans and spans[-1][0] < end:
-                start, stop = spans.pop()
-                kept += [whole[at:start], MASK]
+            while edits and edits[-1][0] < end:
+                start, stop, mask = edits.pop()
+                kept += [whole[at:start], mask]
                 at = stop
             masked.append("".join(kept) + whole[at:end])
             at = max(at, end)
         return masked
-
-    def frames(self, frames: list[str], framing: Framing) -> list[str]:
-        values = [loads_or(framing.payload(frame.encode()), None) for frame in frames]
-        before = [jsontext.encode(value) for value in values]
-        channels: defaultdict[object, list[tuple[Object, str]]] = defaultdict(list)
-        for value in values:
-            as_object(value).pop("obfuscation", None)  # random padding, which would churn goldens
-            for channel, holder, key in _pieces_in(value, ()):
-                channels[channel].append((holder, key))
-        for places in channels.values():
-            masked = self._across([str(holder[key]) for holder, key in places])
-            for (holder, key), piece in zip(places, masked, strict=True):
-                holder[key] = piece
-        clean = []
-        for frame, value, was in zip(frames, map(self.value, values), before, strict=True):
-            if jsontext.encode(value) != was:
-                frame = framing.with_payload(frame.encode(), jsontext.encode(value)).decode()
-            clean.append(frame if value is not None else self.text(frame))
-        return clean
 
     def event(self, event: E) -> E:
         if isinstance(event, Request):
@@ -129,43 +152,78 @@ class Redactor:
                 key: [New(self.value(p.new)) if isinstance(p, New) else p for p in pieces]
                 for key, pieces in event.lists.items()
             }
-            return replace(
+            masked = replace(
                 event,
                 path=self.text(event.path),
+                query=self.text(event.query),
                 headers={name: self.text(value) for name, value in event.headers.items()},
-                body={key: self.value(value) for key, value in event.body.items()},
+                keys=event.keys and list(map(self.text, event.keys)),
+                body=as_object(self.value(event.body)),
                 lists=lists,
-                text=event.text and self.text(event.text),
             )
+            if (data := bodies.of_request(event)) is not None:
+                bodies.put_in_request(masked, self.body(data))
+            masked.masked = event.masked or (bool(event.method) and masked != event)
+            return masked
         if isinstance(event, Response):
-            framing = routes.framing_of(event.headers.get("content-type", ""))
-            return replace(
+            data = bodies.of_response(event)
+            clean = self.body(data, event.headers.get("content-type", ""))
+            response = replace(
                 event,
-                body=event.body and as_object(self.value(event.body)),
-                text=self.text(event.text),
-                frames=self.frames(event.frames, framing)
-                if event.frames and framing
-                else event.frames,
+                headers={name: self.secrets.mask(value) for name, value in event.headers.items()},
                 cache_break=self.text(event.cache_break),
                 notes=[self.text(note) for note in event.notes],
             )
+            if clean != data:
+                bodies.put_in_response(response, clean)
+            return response
         return msgspec.convert(self.value(msgspec.to_builtins(event)), type(event))
 
 
-def _pieces_in(value: object, channel: tuple[str, ...]) -> Iterator[tuple[object, Object, str]]:
+def _decoded(data: bytes) -> str:
+    return data.decode(errors="surrogateescape")
+
+
+def _is_json(text: str) -> bool:
+    data = text.encode(errors="replace")
+    return data.lstrip()[:1] in (b"{", b"[") and loads_or(data, None) is not None
+
+
+def _quoted(text: str, like: str) -> str:
+    return json.dumps(text, ensure_ascii=like.isascii())
+
+
+def _field_edits(text: str, changes: dict[tuple[str, str], str]) -> Iterator[_Edit]:
+    for field in _FIELD.finditer(text):
+        if field[1] and (old := (json.loads(field[1]), json.loads(field[2]))) in changes:
+            yield *field.span(2), _quoted(changes[old], like=field[2])
+
+
+def _pieces_in(value: object, channel: tuple[str, ...]) -> Iterator[tuple[object, str, str]]:
+    """Each piece of streamed text: what it is a piece of, its key, and itself."""
     if isinstance(value, list):
         for item in value:
             yield from _pieces_in(item, channel)
     elif isinstance(value, dict):
-        index = value.get("index", value.get("output_index", 0))
+        index = next((str(value[key]) for key in routes.INDEX_KEYS if key in value), "0")
         for key, item in value.items():
             if not isinstance(item, str):
-                yield from _pieces_in(item, (*channel, str(index), key))
-            elif key in _PIECES:
-                yield (*channel, str(index), key), value, key
+                yield from _pieces_in(item, (*channel, index, key))
+            elif key in routes.PIECE_KEYS:
+                yield (*channel, index, key), key, item
 
 
-def _spells_out(rule: re.Pattern[str]) -> bool:
-    words = re.split(r"\(\?[a-z]*[:)]|\\b|(?<!\\)[|()^$]", rule.pattern)
-    plain = (word for word in words if not re.search(r"(?<!\\)[*+?{\[]|\\[a-zA-Z]", word))
-    return any(word and rule.fullmatch(word.replace("\\", "")) for word in plain)
+def _may_spell_out(rule: str) -> bool:
+    """Whether a rule is more than labels, each followed by a pattern for what is secret."""
+    for branch in re.split(r"(?<!\\)\|", rule):
+        shape = re.sub(r"\(\?P?<\w+>|\(\?[a-zA-Z]*[:)]", "(", branch)
+        shape = re.sub(r"(\\[a-zA-Z]|\[(\\.|[^\]])*\]|(?<!\\)\.)(\+|\{[1-9][\d,]*\})", "\0", shape)
+        shape = re.sub(r"\\[a-zA-Z]|\[(\\.|[^\]])*\]|\{[\d,]*\}", " ", shape)
+        labels, _, rest = shape.rpartition("\0")
+        if re.search(r"\w{2}" if "\0" in shape else r"\w", rest):
+            return True
+        if any(
+            len(w) > 12 or (len(w) > 3 and not w.isalpha()) for w in re.findall(r"[^\W_]+", labels)
+        ):
+            return True
+    return False

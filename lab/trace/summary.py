@@ -1,19 +1,14 @@
 """A trace in words: one readable line for each event."""
 
-import hashlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
-import msgspec
-
 from lab.billing.prices import dollars
-from lab.conversation import Message
-from lab.errors import clip
-from lab.jsontext import Object, dumps
 from lab.trace import events
-from lab.trace.compare import PRESETS, Ignore
+from lab.trace.compare import Ignore
 from lab.trace.exchanges import Exchange, Trace
+from lab.trace.request_lines import Quote, RequestLines
 
 _CONTROLS = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
@@ -25,7 +20,6 @@ _ENDINGS = {
     "disconnect": "the connection closed with no answer",
     "complete": "the reply was incomplete",
 }
-Quote = Callable[[str], str]
 
 
 class Line(NamedTuple):
@@ -42,100 +36,27 @@ def ending(response: events.Response) -> str:
     return _ENDINGS[response.end]
 
 
-def snapshot(trace: Trace, ignore: list[str]) -> str:
-    """The lines without figures and times. Long text ends in a digest, so any change shows."""
-    rules = Ignore([*PRESETS, *ignore])
-
-    def quote(text: str) -> str:
-        text = rules.text(text)
-        digest = f" #{_digest(text)}" if len(text) > 200 else ""
-        return clip(text, 200).replace("\n", "\\n") + digest
-
-    return "\n".join(f"{line.event.type:<8} {line.text}" for line in lines(trace, quote, rules))
+def on_one_line(text: str) -> str:
+    return printable(text.replace("\n", "\\n"))
 
 
-def lines(trace: Trace, quote: Quote, ignore: Ignore | None = None) -> Iterator[Line]:
-    describer = _RequestDescriber(quote, ignore or Ignore())
+def lines(trace: Trace, quote: Quote) -> Iterator[Line]:
+    requests = RequestLines(quote, Ignore())
     for event in trace.events[1:]:
         if isinstance(event, events.Request):
-            text = describer.describe(trace.exchanges[event.seq])
-        elif isinstance(event, events.Response):
-            text = _response(trace.exchanges[event.request], event, quote)
+            text = requests.describe(trace.exchanges[event.seq]).words
+            if event.method not in ("", "POST") or event.query:
+                text += f" [{event.method}{' ?' if event.query else ''}{event.query}]"
         else:
-            text = describe(event, quote)
-        yield Line(event, printable(text.replace("\n", "\\n")))
+            text = words(trace, event, quote)
+        yield Line(event, on_one_line(text))
 
 
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:8]
-
-
-class _RequestDescriber:
-    """Says what each request adds to the one before it."""
-
-    def __init__(self, quote: Quote, ignore: Ignore) -> None:
-        self.quote = quote
-        self.ignore = ignore
-        self.told: dict[int | None, tuple[Object, tuple[Message, ...]]] = {}
-
-    def describe(self, exchange: Exchange) -> str:
-        request = exchange.request
-        if request.text is not None:
-            return f"{request.path}: {self.quote(request.text)}"
-        pruned = Exchange(request, self.ignore.pruned(exchange.body), exchange.turn)
-        body, parsed = pruned.body, pruned.parse_request()
-        conversation = parsed.conversation
-        messages = conversation.messages
-        old_body, old = self.told.get(request.after, ({}, ()))
-        self.told[request.seq] = body, messages
-        parts = [] if old_body and exchange.is_for_model else [request.path]
-        dialect = exchange.route.dialect
-        tools_key = dialect.tools_key
-        apart = (*dialect.message_keys, tools_key) if messages else ()
-        changed = {
-            key: body.get(key)
-            for key in sorted(body | old_body)
-            if key not in apart and body.get(key) != old_body.get(key)
-        }
-        parts += [f"{key}={self.quote(dumps(value))}" for key, value in changed.items()]
-        parts = [" ".join(parts)] if parts else []
-        if body.get(tools_key) != old_body.get(tools_key):
-            names = ", ".join(tool.name for tool in conversation.tools) or "none"
-            tools = msgspec.json.encode(body.get(tools_key), order="sorted").decode()
-            parts.append(f"tools {names} #{_digest(self.ignore.text(tools))}")
-        parts += self._news(old, messages, bool(parsed.previous_id))
-        return f"turn {exchange.turn}: {' | '.join(parts) or 'the same again'}"
-
-    def _news(self, old: tuple[Message, ...], new: tuple[Message, ...], stored: bool) -> list[str]:
-        same = 0
-        while same < min(len(old), len(new)) and _alike(old[same], new[same]):
-            same += 1
-        if same == len(old) or stored:
-            # The model's last reply comes back first, and has a line of its own.
-            fresh = list(new[same:])
-            if old and fresh and fresh[0].role == "assistant":
-                del fresh[0]
-            lead = []
-        else:
-            known = {_content(message) for message in old}
-            fresh = [message for message in new[same:] if _content(message) not in known]
-            lead = [f"history rewritten from message {same}, now {len(new)} long"]
-        return lead + [self._message(message) for message in fresh]
-
-    def _message(self, message: Message) -> str:
-        words = [f'"{self.quote(message.text)}"'] if message.text or not message.calls else []
-        words += [f"call {call.name} {self.quote(call.arguments)}" for call in message.calls]
-        return " ".join(
-            [message.role, *words, *(["(and a non-text part)"] if message.opaque else [])]
-        )
-
-
-def _content(message: Message) -> object:
-    return message.role, message.text, tuple((c.name, c.arguments, c.id) for c in message.calls)
-
-
-def _alike(old: Message, new: Message) -> bool:
-    return old is new or _content(old) == _content(new)
+def words(trace: Trace, event: events.Event, quote: Quote) -> str:
+    """Any event but a request."""
+    if isinstance(event, events.Response):
+        return _response(trace.exchanges[event.request], event, quote)
+    return describe(event, quote)
 
 
 def _response(exchange: Exchange, event: events.Response, quote: Quote) -> str:

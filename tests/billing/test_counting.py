@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lab.billing import counting, tokens
-from lab.billing.prices import DEFAULT_PRICES, real_prices
+from lab.billing.prices import DEFAULT_PRICES, SCRIPT_DATE, listed
 from lab.conversation import Usage
 from lab.dialects import routes
 from lab.trace import capture
@@ -98,5 +98,5 @@ def test_a_schema_that_multiplies_is_counted_quickly(testbed, url):
 
 def test_money_is_exact():
     assert DEFAULT_PRICES.cost(Usage(1000, 10, cached=400, written=100)) == Decimal("0.00145")
-    assert real_prices("gpt-4o-2024-08-06").input == Decimal("2.5")
-    assert real_prices("no-such-model") is None
+    assert listed("gpt-4o-2024-08-06", SCRIPT_DATE).prices.input == Decimal("2.5")
+    assert listed("no-such-model", SCRIPT_DATE) is None

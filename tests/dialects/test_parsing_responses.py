@@ -106,5 +106,8 @@ def test_any_stream_is_parsed_without_an_exception(testbed, url, dialect, data, 
     frames = [f"data: {json.dumps(mutated(data, event))}\n\n" for event in events] + [junk]
     assert b"".join(sse.split("".join(frames).encode())).decode() == "".join(frames)
     assert isinstance(
-        parse(*Redactor().frames(frames, sse.FRAMING), dialect=dialect).reply.text, str
+        parse(
+            Redactor().body("".join(frames).encode(), "text/event-stream").decode(), dialect=dialect
+        ).reply.text,
+        str,
     )

@@ -12,4 +12,4 @@ def test_snapshots_pass_unchanged():
     env = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     command = [sys.executable, "-m", "pytest", "-q", *plugins]
     ran = subprocess.run(command, cwd="snapshots", env=env, capture_output=True, text=True)
-    assert ran.returncode == 0 and "37 snapshots passed" in ran.stdout, ran.stdout + ran.stderr
+    assert ran.returncode == 0 and "37 passed" in ran.stdout, ran.stdout + ran.stderr

@@ -119,8 +119,8 @@ def test_only_jsons_own_literals_are_typed(testbed, url):
 
 
 def test_prices_are_three_figures_or_a_models_name():
-    assert saved("turns: [{say: a}]\nprices: [0.1, 0, 3]").prices.input == Decimal("0.1")
-    assert saved("turns: [{say: a}]\nprices: gpt-4o").prices.output == 10
+    assert saved("turns: [{say: a}]\nprices: [0.1, 0, 3]").tariff.prices.input == Decimal("0.1")
+    assert saved("turns: [{say: a}]\nprices: gpt-4o").tariff.prices.output == 10
 
 
 def test_a_script_is_a_folder_or_a_function_too():

@@ -6,13 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lab import LabError, limits
-from lab.dialects.client import ROUTE
 from lab.harness import Settings, replay, tool
 from lab.report import pages
 from lab.report.as_script import as_script
 from lab.script import load
-from lab.trace import delta, diff, files, summary
+from lab.trace import delta, diff, files
 from lab.trace.compare import Ignore
+from lab.trace.snapshot import snapshot
 from tests import goldens
 from tests.kit import lines_of
 from tests.mutation import mutated, values
@@ -56,7 +56,7 @@ def test_a_trace_reads_the_same_however_it_was_saved(data):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (PLAN.replace(b'"format":1', b'"format":2'), "line 1: format 2 is newer"),
+        (PLAN.replace(b'"format":1', b'"format":9'), "line 1: format 9 is newer"),
         (PLAN[:-20], f"line {len(LINES)}: damaged event"),
         (b"".join(LINES[:3] + LINES[4:]), "line 4: expected seq 3, found 4"),
         (b"".join([*LINES[:2], b"<<<<<<< HEAD\n", *LINES[2:]]), "line 3: damaged event"),
@@ -89,7 +89,7 @@ def test_any_trace_is_usable_or_a_named_error(data):
     events[at] = mutated(data, events[at])
     try:
         trace = read("\n".join(map(json.dumps, events)).encode())
-        assert isinstance(summary.snapshot(trace, []) + diff.divergence(trace, read(PLAN)), str)
+        assert isinstance(snapshot(trace, []) + diff.divergence(trace, read(PLAN)), str)
         assert pages.trace_page(trace) and as_script(trace)
         assert isinstance(replay.divergence(trace, Ignore()), str)
     except LabError as error:
@@ -112,7 +112,7 @@ def test_any_trace_is_usable_or_a_named_error(data):
 def test_a_request_is_rebuilt_exactly_from_its_changes(bodies):
     differ, rebuilt = delta.Differ(), {None: {}}
     for seq, body in enumerate(bodies):
-        event = differ.request(ROUTE, json.dumps(body).encode(), seq)
+        event = differ.request("p", json.dumps(body).encode(), seq)
         if event.text is None:
             rebuilt[seq] = delta.expand(event, rebuilt[event.after])
             assert json.dumps(rebuilt[seq]) == json.dumps(body)

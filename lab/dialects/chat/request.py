@@ -58,7 +58,7 @@ class _Message(Struct):
 
 
 def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Request:
-    body = parsing.parse_body(data, _DECODER)
+    body = parsing.parse_body(data, _DECODER, "messages")
     messages, own_violations = zip(*_MESSAGES.read(body.messages, len(data)), strict=True)
     listed = body.functions if body.tools is parsing.NULL else body.tools
     tools, tool_violations = parsing.read_field(listed, _TOOLS, "tools")

@@ -61,7 +61,9 @@ def _keep_unknown(kept: Object, source: Object, known: frozenset[str]) -> None:
 
 def parse_response(body: Object) -> ParsedResponse:
     if not any(as_object(choice.get("message")) for choice in as_objects(body.get("choices"))):
-        return ParsedResponse(error=parsing.error_in(body), whole=False)
+        usage = openai.parse_usage(body.get("usage"), "prompt_tokens", "completion_tokens")
+        model = as_text(body.get("model"))
+        return ParsedResponse(Reply(usage=usage), model, parsing.error_in(body), whole=False)
     return parse_stream([body, {sse.DONE: True}])
 
 
@@ -95,11 +97,12 @@ class _Choice:
 
 def parse_stream(chunks: Iterable[Object]) -> ParsedResponse:
     choices: defaultdict[int, _Choice] = defaultdict(_Choice)
-    model, usage, error, done = "", None, None, False
+    model, tier, usage, error, done = "", "", None, None, False
     for chunk in chunks:
         done = done or sse.DONE in chunk
         error = error or parsing.error_in(chunk)
         model = model or as_text(chunk.get("model"))
+        tier = as_text(chunk.get("service_tier")) or tier
         counts = chunk.get("usage")
         usage = openai.parse_usage(counts, "prompt_tokens", "completion_tokens") or usage
         for choice in as_objects(chunk.get("choices")):
@@ -109,7 +112,9 @@ def parse_stream(chunks: Iterable[Object]) -> ParsedResponse:
         error = error or ApiError("the reply ended with an error", status=200, type="server_error")
     others = tuple(choice.reply(None) for choice in choices.values())
     whole = done or bool(first.reason)
-    return ParsedResponse(first.reply(usage), model, error, whole, alternatives=others)
+    return ParsedResponse(
+        first.reply(usage), model, error, whole, alternatives=others, service_tier=tier
+    )
 
 
 def _call_for(delta: Object, calls: list[_Call], is_whole: bool) -> _Call:

@@ -60,7 +60,7 @@ class _Turn(NamedTuple):
 
 
 def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Request:
-    body = parsing.parse_body(data, _DECODER)
+    body = parsing.parse_body(data, _DECODER, "messages")
     if body.thread:
         raise InvalidRequest(THREAD_DECLINED)
     turns = _TURNS.read(body.messages, len(data))
@@ -85,6 +85,7 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
         conversation,
         bool(body.stream),
         [ApiError(violation) for violation in violations],
+        has_prefill=turns[-1].role == "assistant",
         parallel_calls=not choice.get("disable_parallel_tool_use"),
     )
 

@@ -25,14 +25,20 @@ def _usage(usage: Object) -> Usage | None:
         for kind in ("", "cache_read_", "cache_creation_")
     )
     total = fresh + cached + written
-    return Usage(total, as_count(usage.get("output_tokens")), cached, written) if total else None
+    long = as_count(as_object(usage.get("cache_creation")).get("ephemeral_1h_input_tokens"))
+    output = as_count(usage.get("output_tokens"))
+    return Usage(total, output, cached, written, False, min(long, written)) if total else None
 
 
 def parse_response(body: Object) -> ParsedResponse:
     blocks = map(parts.of_block, as_objects(body.get("content")))
     finish = _FINISHES.get(as_text(body.get("stop_reason")), "stop")
-    reply = Reply.of(blocks, finish, _usage(as_object(body.get("usage"))))
-    return ParsedResponse(reply, as_text(body.get("model")), _error(body), "content" in body)
+    usage = as_object(body.get("usage"))
+    reply = Reply.of(blocks, finish, _usage(usage))
+    tier = "fast" if usage.get("speed") == "fast" else as_text(usage.get("service_tier"))
+    return ParsedResponse(
+        reply, as_text(body.get("model")), _error(body), "content" in body, service_tier=tier
+    )
 
 
 def _error(body: Object) -> ApiError | None:
@@ -70,4 +76,4 @@ def parse_stream(events: Iterable[Object]) -> ParsedResponse:
         else:
             blocks[index] = block | {key: text}
     parsed = parse_response(message | {"content": list(blocks.values()), "usage": usage})
-    return ParsedResponse(parsed.reply, parsed.model, error, bool(message.get("stop_reason")))
+    return replace(parsed, error=error, whole=bool(message.get("stop_reason")))

@@ -58,7 +58,7 @@ _SHAPES = {"message": _Said, "function_call": _Called, "function_call_output": _
 
 
 def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Request:
-    body = parsing.parse_body(data, _DECODER)
+    body = parsing.parse_body(data, _DECODER, "input")
     if body.input is None and not body.previous_response_id:
         cause = "Missing required parameter: 'input'."
         raise InvalidRequest(ApiError(cause, "input", "missing_required_parameter"))

@@ -35,6 +35,9 @@ def parse_response(body: Object) -> ParsedResponse:
         parsing.error_in(body),
         "output" in body,
         ids=tuple(as_text(each.get("id")) for each in (body, *items)),
+        service_tier=as_text(body.get("service_tier")),
+        is_background=bool(body.get("background")),
+        is_pending=bool(body.get("background")) and body.get("status") in ("queued", "in_progress"),
     )
 
 

@@ -1,0 +1,57 @@
+"""Whether a scripted reply is one that a real model could give to the request."""
+
+from collections.abc import Iterator
+
+from lab.conversation import Call, Conversation, Reply
+from lab.errors import clip
+from lab.jsontext import as_object, loads, loads_or
+from lab.memo import Memo
+
+
+def unoffered(reply: Reply, request: Conversation) -> Iterator[str]:
+    for call in reply.calls:
+        if not request.offers(call.name):
+            offered = clip(", ".join(tool.name for tool in request.tools) or "no tools", 300)
+            yield f"the script calls {call.name}, but the agent offers {offered}"
+
+
+def misfits(reply: Reply, request: Conversation) -> Iterator[str]:
+    """How the reply breaks the request's `tool_choice`, or the schema of a tool."""
+    names = [call.name for call in reply.calls]
+    if names and request.tool_choice == "none":
+        yield f"the script calls {names[0]}, but `tool_choice` forbids calls"
+    elif request.forced_tool and set(names) != {request.forced_tool}:
+        does = f"calls {', '.join(names)}" if names else "calls no tool"
+        yield f"the script {does}, but `tool_choice` demands {clip(request.forced_tool)}"
+    elif not names and request.tool_choice == "required" and request.tools:
+        yield "the script calls no tool, but `tool_choice` demands a call"
+    for call in reply.calls:
+        if breach := _breach(call, request):
+            yield f"the script's call to {call.name} breaks the tool's schema: {breach}"
+
+
+def _breach(call: Call, request: Conversation) -> str:
+    tool = next((tool for tool in request.tools if tool.name == call.name), None)
+    return _BREACHES[tool.schema, call.arguments] if tool and call.kind == "function" else ""
+
+
+def _validate(key: tuple[str, str]) -> str:
+    schema, arguments = as_object(loads(key[0])), loads_or(key[1], None)
+    if not isinstance(arguments, dict):
+        return "the arguments are not a JSON object"
+    if not schema or not (arguments or schema.keys() - {"type", "properties"}):
+        return ""
+    # Slow to import, and many scripts never come this far.
+    from jsonschema import exceptions, validators
+    from referencing import Registry
+
+    try:
+        kind = validators.validator_for(schema, validators.Draft202012Validator)
+        # With an empty registry, a reference to an address is never fetched.
+        error = exceptions.best_match(kind(schema, registry=Registry()).iter_errors(arguments))
+    except Exception:  # the schema is the agent's, and a broken one says nothing of the script
+        return ""
+    return f"at {error.json_path}, {clip(error.message, 200)}" if error else ""
+
+
+_BREACHES = Memo(_validate, lambda key: len(key[0]) + len(key[1]))
