@@ -1,7 +1,6 @@
 """What a script sees and what it gives, in no vendor's format."""
 
 from collections.abc import Iterable
-from operator import attrgetter
 from typing import Literal
 
 from msgspec import Struct
@@ -9,7 +8,7 @@ from msgspec import Struct
 from lab import jsontext
 
 Role = Literal["system", "user", "assistant", "tool"]
-Finish = Literal["stop", "length", "content_filter", "refusal"]
+Finish = Literal["stop", "length", "content_filter", "refusal", "pause"]
 # A custom call's arguments are free text. A built-in one is defined by the vendor and run by the
 # client, as OpenAI's `tool_search_call` is.
 CallKind = Literal["function", "custom", "built_in"]
@@ -148,6 +147,9 @@ class OfferedTool(Struct, frozen=True, cache_hash=True):
     description: str = ""
     schema: str = "{}"  # JSON text, so that a tool can be a key
     cache_point: bool = False
+    kind: CallKind = "function"
+    namespace: str = ""
+    is_counted: bool = True  # the rule for token counts knows nothing of some kinds of tool
 
     @property
     def parameters(self) -> jsontext.Object:
@@ -187,7 +189,14 @@ class Conversation(Struct):
         return "\n".join(reversed(texts))
 
     def offers(self, name: str) -> bool:
-        return name in map(attrgetter("name"), self.tools)
+        return self.tool(name) is not None
+
+    def tool(self, name: str) -> OfferedTool | None:
+        """The offered tool of that name, which may be written `namespace.name`."""
+        for tool in self.tools:
+            if name == tool.name or (tool.namespace and name == f"{tool.namespace}.{tool.name}"):
+                return tool
+        return None
 
 
 class Usage(Struct, frozen=True, omit_defaults=True):
@@ -240,6 +249,10 @@ class Reply(Struct, frozen=True, omit_defaults=True):
         text, calls = text_of(parts), _calls_of(parts)
         kept = () if parts == _text_then_calls(text, calls) else parts
         return cls(text, calls, finish, usage, extra, kept)
+
+    @property
+    def reasoning(self) -> Reasoning | None:
+        return next((part for part in self._parts if isinstance(part, Reasoning)), None)
 
     def with_parts(self, parts: Iterable[Part]) -> "Reply":
         return Reply.of(parts, self.finish, self.usage, self.extra)

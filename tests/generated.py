@@ -67,6 +67,10 @@ def stated_limits():
         ),
         ("A line of a trace", size(limits.TRACE_LINE_BYTES)),
         ("Messages in all the requests of a trace", f"{limits.TRACE_ITEMS:,}"),
+        (
+            "Values in one vector; in all of a request",
+            f"{limits.DIMENSIONS:,}; {limits.EMBEDDED_VALUES:,}",
+        ),
         ("Requests in one test", f"{limits.SESSION_REQUESTS:,}"),
         ("Output of an audited agent or a check", size(limits.OUTPUT_BYTES)),
         ("Scopes; the least recently used is forgotten", f"{limits.SCOPES:,}"),

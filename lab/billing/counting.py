@@ -54,7 +54,7 @@ def input_tokens(conversation: Conversation, rule: Rule) -> int:
     messages = conversation.messages
     total = sum(map(_MESSAGES[family, as_items].__getitem__, messages))
     lead = messages[0] if messages and messages[0].role == "system" else None
-    form = conversation.response_format
+    form = _counted_format(conversation)
     total += _PREAMBLES[_Preamble(family, as_items, lead, conversation.tools, form)]
     if not as_items and max(map(len, map(_CALLS, messages)), default=0) > 1:
         total += _joined_results(messages, family)
@@ -66,6 +66,11 @@ def input_tokens(conversation: Conversation, rule: Rule) -> int:
         said = sum(m.role == "assistant" and not m.calls for m in messages)
         total += (_SCHEMA_NAME + count(form.name)) * (said + (not conversation.tools))
     return total
+
+
+def _counted_format(conversation: Conversation) -> OfferedTool | None:
+    form = conversation.response_format
+    return form if form and form.is_counted else None
 
 
 def _recipient(name: str) -> int:
@@ -135,7 +140,8 @@ def _preamble_size(key: _Preamble) -> int:
 
 def _preamble(key: _Preamble) -> int:
     """What the request, its tools and its response schema add to the messages."""
-    family, as_items, lead, tools, form = key
+    family, as_items, lead, offered, form = key
+    tools = tuple(tool for tool in offered if tool.is_counted)
     total = _REQUEST[family]
     sections = []
     if tools and family == "5":
@@ -167,10 +173,10 @@ def output_tokens(conversation: Conversation, reply: Reply, rule: Rule) -> int:
         total += _recipient(reply.calls[0].name)
     if reply.finish == "length":
         return total
-    form = conversation.response_format
+    form = _counted_format(conversation)
     if reply.calls:
         total += _END_OF_TEXT_AND_CALLS if reply.text else _END_OF_CALLS
-    elif family == "4" and conversation.tools:
+    elif family == "4" and any(tool.is_counted for tool in conversation.tools):
         total += _END_WITH_TOOLS_AND_SCHEMA if form else _END_WITH_TOOLS
     elif family == "5" and form:
         total += _SCHEMA_NAME + count(form.name)

@@ -24,6 +24,7 @@ def execute(
     timeout: flags.Timeout = None,
     max_requests: flags.MaxRequests = flags.MAX_REQUESTS,
     strict: flags.Strict = False,
+    vendor: flags.Vendors = None,
 ) -> None:
     """Run any program against a script, then print its bill."""
     from lab.cli import foreground
@@ -34,7 +35,9 @@ def execute(
 
     if sys.argv[-len(command) - 2 : -len(command)] == ["--", script]:
         raise LabError("SCRIPT is missing before the --, as in: lab exec plan -- COMMAND")
-    options = Options(load.schedule(fault or (), chaos, seed), lenient, cache, strict)
+    options = Options(
+        load.schedule(fault or (), chaos, seed), lenient, cache, strict, tuple(vendor or ())
+    )
     tracing = Tracing(
         file=trace,
         ignore=ignore or (),

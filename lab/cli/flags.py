@@ -71,6 +71,14 @@ Chaos = Annotated[
 Seed = Annotated[int, Option(help="The seed of --chaos.")]
 Lenient = Annotated[bool, Option("--lenient", help="Warn of a bad transcript; do not refuse it.")]
 Strict = Annotated[bool, Option("--strict", help="All that is written must be played.")]
+Vendors = Annotated[
+    list[str] | None,
+    Option(
+        "--vendor",
+        metavar="NAME",
+        help="Also point this vendor's SDKs at the lab: azure, gemini or converse.",
+    ),
+]
 Cache = Annotated[bool, Option("--cache", help="Simulate the prompt cache.")]
 Timeout = Annotated[float | None, seconds("Stop the program after this long.")]
 MaxRequests = Annotated[int, Option(min=1, help="Stop the program after this many requests.")]

@@ -7,6 +7,7 @@ import typer
 
 from lab import process
 from lab.cli.flags import log, say
+from lab.dialects import vendors
 from lab.errors import LabError
 from lab.provider.scope import NO_REQUEST, Scope, Verdict
 from lab.provider.server import Server
@@ -55,7 +56,7 @@ def run_program(server: Server, scope: Scope, command: list[str], timeout: float
     if ended.stopped:
         log(f"lab: the program was stopped: {ended.stopped}")
     if not scope.requests:
-        log(f"lab warning: {NO_REQUEST}. Does the program read OPENAI_BASE_URL?")
+        log(f"lab warning: {NO_REQUEST}. {vendors.hint(command, scope.vendors, scope.is_live)}")
     _report(scope, verdict)
     log(f"lab: {scope.trace(redacted=True).bill()}")
     if ended.stopped or (scope.is_live and not scope.requests):

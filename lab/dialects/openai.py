@@ -1,11 +1,12 @@
 """What OpenAI's two dialects share: errors, tool definitions and the choice of tool."""
 
 import re
+from collections.abc import Iterator
 
 from lab import jsontext
 from lab.conversation import OfferedTool, Role, Usage
-from lab.dialects.wire import ApiError, HttpResponse, json_response
-from lab.jsontext import Object, as_count, as_object, as_text, dumps
+from lab.dialects.wire import ApiError, HttpResponse, InvalidRequest, Route, json_response
+from lab.jsontext import Object, as_count, as_list, as_object, as_text, dumps
 
 NAME = re.compile(r"[a-zA-Z0-9_-]+")
 ROLES: dict[str, Role] = {
@@ -89,7 +90,71 @@ def parse_usage(value: object, input_key: str, output_key: str) -> Usage | None:
     """None also for zeros, which some servers send when they did not count."""
     usage = as_object(value)
     total = as_count(usage.get(input_key))
+    if not usage.keys() & {input_key, output_key}:  # some servers of embeddings give only this
+        total = as_count(usage.get("total_tokens"))
     details = as_object(usage.get(f"{input_key}_details"))
     cached = min(as_count(details.get("cached_tokens")), total)
     written = min(as_count(details.get("cache_write_tokens")), total - cached)
     return Usage(total, as_count(usage.get(output_key)), cached, written) if total else None
+
+
+# Models that only compatible servers have. Those are less exacting than OpenAI, each in its way.
+_OTHER_MODELS = re.compile(
+    r"(?i)[/:]|oss|stral|llama|deepseek|qw|gem(ini|ma)|claude|grok|glm|kimi|command|sonar|phi"
+    r"|minimax|nova|granite|compound|mimo|hermes"
+)
+
+
+def sorted_out(model: str, errors: list[ApiError]) -> tuple[list[ApiError], tuple[str, ...]]:
+    """What OpenAI refuses and other servers may not, as violations or else as doubts."""
+    if errors and _OTHER_MODELS.search(model):
+        return [], tuple(f"OpenAI would refuse this: {error.message}" for error in errors[:5])
+    return errors, ()
+
+
+def model_of(named: str | None, route: Route) -> str:
+    """Azure has the model in the path, and needs none in the body."""
+    if named is None and not route.model:
+        cause = "The request body is not valid: Object missing required field `model`."
+        raise InvalidRequest(ApiError(cause))
+    return route.model if named is None else named
+
+
+def out_of_range(value: object, param: str, highest: int) -> Iterator[ApiError]:
+    if isinstance(value, int | float) and not 0 <= value <= highest:
+        side, bound = ("below minimum", ">= 0") if value < 0 else ("above maximum", f"<= {highest}")
+        cause = f"decimal {side} value. Expected a value {bound}, but got {value:g} instead"
+        code = "decimal_below_min_value" if value < 0 else "decimal_above_max_value"
+        yield ApiError(f"Invalid '{param}': {cause}.", param, code)
+
+
+def not_strict(definition: Object, schema_key: str, param: str) -> list[ApiError]:
+    """For a tool or a response format that says `strict` and whose schema is not."""
+    schema = definition.get(schema_key)
+    if definition.get("strict") is not True or not (cause := next(_laxities(schema, ()), "")):
+        return []
+    is_tool = schema_key == "parameters"
+    subject = f"{'function' if is_tool else 'response_format'} {as_text(definition.get('name'))!r}"
+    code = "invalid_function_parameters" if is_tool else None
+    return [ApiError(f"Invalid schema for {subject}: {cause}", param, code)]
+
+
+def _laxities(value: object, context: tuple[str, ...]) -> Iterator[str]:
+    schema = as_object(value)
+    properties = as_object(schema.get("properties"))
+    if properties and schema.get("type") == "object":
+        lead, required = f"In context={context},", as_list(schema.get("required"))
+        if schema.get("additionalProperties") is not False:
+            yield f"{lead} 'additionalProperties' is required to be supplied and to be false."
+        for name in properties:
+            if name not in required:
+                yield (
+                    f"{lead} 'required' is required to be supplied and to be an array including "
+                    f"every key in properties. Missing {name!r}."
+                )
+    for name, inner in properties.items():
+        yield from _laxities(inner, (*context, "properties", name))
+    for index, inner in enumerate(as_list(schema.get("anyOf"))):
+        yield from _laxities(inner, (*context, "anyOf", str(index)))
+    if "items" in schema:
+        yield from _laxities(schema["items"], (*context, "items"))

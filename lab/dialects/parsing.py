@@ -24,10 +24,10 @@ _MEDIA = ("image", "audio", "video", "file", "document")
 _TEXT_KEYS = {"type", "text", "refusal", "logprobs", "parsed", "parsed_output"}
 
 
-def parse_body(data: bytes, decoder: msgspec.json.Decoder[T], history_key: str) -> T:
+def parse_body(data: bytes, decoder: msgspec.json.Decoder[T], history_key: str = "") -> T:
     try:
         body = jsontext.decode(data, decoder)
-        _check_depth(data, getattr(body, history_key))
+        _check_depth(data, getattr(body, history_key, None))
         return body
     except ValueError as error:
         raise InvalidRequest(ApiError(f"The request body is not valid: {error}.")) from None

@@ -20,30 +20,53 @@ class _Row(NamedTuple):
     vendor: str = ""  # if it is not the dialect's name
 
 
+def _openai(start: str, vendor: str = "") -> list[_Row]:
+    return [
+        _Row("POST", f"{start}/chat/completions", chat.DIALECT, "reply", vendor),
+        _Row("POST", f"{start}/responses", responses.DIALECT, "reply", vendor),
+        _Row("POST", f"{start}/responses/input_tokens", responses.DIALECT, "count_tokens", vendor),
+        _Row("GET", f"{start}/responses/[^/]+", responses.DIALECT, "retrieve", vendor),
+        _Row("POST", f"{start}/embeddings", chat.DIALECT, "embed", vendor),
+        _Row("GET", f"{start}/models", chat.DIALECT, "list_models", vendor),
+        _Row("GET", f"{start}/models/(?P<model>.+)", chat.DIALECT, "get_model", vendor),
+    ]
+
+
+def _anthropic(start: str) -> list[_Row]:
+    return [
+        _Row("POST", f"{start}/messages", messages.DIALECT, "reply"),
+        _Row("POST", f"{start}/messages/count_tokens", messages.DIALECT, "count_tokens"),
+    ]
+
+
+# The first row that fits wins. A script cannot answer the operation `other`, but such a request is
+# recorded and replayed, and gets its errors in its vendor's form.
 _TABLE = (
-    _Row("POST", "/v1/chat/completions", chat.DIALECT, "reply"),
-    _Row("POST", "/v1/responses", responses.DIALECT, "reply"),
-    _Row("POST", "/v1/messages", messages.DIALECT, "reply"),
-    _Row("POST", "/v1/messages/count_tokens", messages.DIALECT, "count_tokens"),
-    _Row("GET", "/v1/models", chat.DIALECT, "list_models"),
-    _Row("POST", "/v1/embeddings", chat.DIALECT, "embed"),
-    _Row("GET", "/v1/responses/[^/]+", responses.DIALECT, "retrieve"),
-    # What a script cannot answer is still recorded, and gets errors in its vendor's form.
+    *_openai(r"/v1beta\d*/openai", "gemini"),
+    *_openai("/openai(?:/v1|/deployments/(?P<deployment>[^/]+))?", "azure"),
+    *_openai("/v1"),
+    *_anthropic("/v1"),
+    _Row("*", "/openai/(?:v1|deployments)/.*", chat.DIALECT, "other", "azure"),
     _Row("*", "/v1/messages.*", messages.DIALECT, "other"),
     _Row("*", "/v1/responses.*", responses.DIALECT, "other"),
     _Row("*", "/v1/.*", chat.DIALECT, "other"),
+    _Row("*", "/openai/.*", chat.DIALECT, "other", "azure"),
 )
+# Some clients leave the version out. Such a path is taken for the one that has it.
+_WITHOUT_VERSION = (*_openai(""), *_anthropic(""))
 DIALECTS = {row.dialect.name: row.dialect for row in _TABLE}
 HISTORY_KEYS = tuple(dict.fromkeys(each.history_key for each in DIALECTS.values()))
 # The fields that a stream delivers in pieces, also on other routes, and those that say of what.
 PIECE_KEYS = {key for each in DIALECTS.values() for key in each.piece_keys}
 PIECE_KEYS |= {"response", "completion", "token"}
 INDEX_KEYS = ("index", "output_index", "contentBlockIndex")
+# Headers that a client acts on, beside the general ones, so that a trace has to keep them.
+REQUEST_HEADERS = ("anthropic-version", "anthropic-beta")
+RESPONSE_HEADERS = ("x-amzn-errortype",)
 # An id that the lab issued, up to its stamp, as it would stand in a text.
 ID_START = r"\b(?:call_|toolu_|tooluse_|fc_|ctc_|msg_|resp_|rs_|chatcmpl-)"
 USUAL_QUERIES = ("", "beta=true")  # these say nothing that the path and body do not
-SERVED = "POST chat/completions, responses, messages and messages/count_tokens, and GET models"
-ANTHROPIC_HEADER = "anthropic-version"  # tells the vendor on the paths that two of them share
+SERVED = "replies, embeddings, token counts and the list of models"
 
 MODEL: Object = {
     "id": "lab",
@@ -64,26 +87,30 @@ MODELS: Object = {
 
 
 @functools.lru_cache(maxsize=4096)
-def resolve(method: str, path: str, query: str, is_anthropic: bool) -> tuple[str, Route]:
-    """The part of the path before the route, which names a scope, and the route."""
-    for row in _TABLE:
+def resolve(method: str, path: str, query: str, vendor: str = "") -> tuple[str, Route]:
+    """The part of the path before the route, which names a scope, and the route.
+
+    `vendor` is whose headers the request has, which settles the paths that vendors share.
+    """
+    for row in (*_TABLE, *_WITHOUT_VERSION):
         if row.method in (method, "*") and (found := re.fullmatch(f"(.*)({row.tail})", path)):
             break
     else:
-        row, found = _Row("*", "", chat.DIALECT, "other"), None
-    prefix, tail = found.group(1, 2) if found else ("", path)
-    named = found.groupdict("") if found else {}
-    is_shared = row.dialect is chat.DIALECT and row.operation != "reply"
-    dialect = messages.DIALECT if is_shared and is_anthropic else row.dialect
-    return unquote(prefix).strip("/"), Route(
+        dialect = DIALECTS.get(vendor, chat.DIALECT)
+        return "", Route(
+            dialect, "other", path, vendor or dialect.name, query=query, is_known=False
+        )
+    named = found.groupdict("")
+    is_shared = row.dialect is chat.DIALECT and row.operation != "reply" and not row.vendor
+    dialect = DIALECTS.get(vendor, row.dialect) if is_shared else row.dialect
+    return unquote(found[1]).strip("/"), Route(
         dialect,
         row.operation,
-        tail.removeprefix(f"{VERSION}/"),
+        found[2].removeprefix("/" if row in _WITHOUT_VERSION else f"{VERSION}/"),
         row.vendor or dialect.name,
-        unquote(named.get("model", "")),
+        unquote(named.get("model") or named.get("deployment", "")),
         bool(named.get("stream")),
         query,
-        found is not None,
     )
 
 
@@ -93,7 +120,7 @@ def whole_path(stored_path: str) -> str:
 
 def stored(method: str, stored_path: str, query: str = "") -> Route:
     """The route of a request in a trace."""
-    return resolve(method or "POST", whole_path(stored_path), query, False)[1]
+    return resolve(method or "POST", whole_path(stored_path), query)[1]
 
 
 def framing_of(content_type: str) -> Framing | None:

@@ -17,7 +17,9 @@ JSON = "application/json"
 
 # How a response ended. `hang` and `disconnect` come before any byte of it.
 End = Literal["complete", "abort", "stall", "hang", "disconnect"]
-Operation = Literal["reply", "count_tokens", "embed", "retrieve", "list_models", "other"]
+Operation = Literal[
+    "reply", "count_tokens", "embed", "retrieve", "list_models", "get_model", "other"
+]
 
 
 class ApiError(Struct, frozen=True):
@@ -62,6 +64,21 @@ class Request(Struct):
     has_prefill: bool = False  # a last assistant message is the start of the reply, not a turn
     previous_id: str = ""  # the stored response that it continues
     parallel_calls: bool = True
+    may_truncate: bool = False  # the provider shortens a prompt that is too long
+    doubts: tuple[str, ...] = ()  # what some models or servers would refuse, and others not
+    breaches: tuple[str, ...] = ()  # reasoning that came back changed; an error under `strict`
+
+
+class EmbeddingRequest(Struct):
+    model: str
+    inputs: list[str | list[int]]  # text, or token ids
+    dimensions: int
+    echo: Object  # what the dialect's own renderer needs of the request
+
+
+class Embeddings(NamedTuple):
+    parse_request: Callable[[bytes, Route], EmbeddingRequest]  # raises InvalidRequest
+    render_response: Callable[[EmbeddingRequest, list[list[float]], int], bytes]  # and the tokens
 
 
 class StampedReply(Struct):
@@ -71,6 +88,7 @@ class StampedReply(Struct):
     usage: Usage | None
     stamp: str  # to be put in every id, so that the turn can be read back
     quirk: str = ""  # the name of this attempt's fault
+    reasoning_tokens: int = 0  # part of the usage's output
 
 
 class Stream(NamedTuple):
@@ -161,6 +179,9 @@ class Dialect:
     call_prefix: str  # of a call's id
     id_header: str  # the response header that names the request
     to_store: Callable[[Request, StampedReply], Stored] | None = None  # for `Recall` to give later
+    embeddings: Embeddings | None = None
+    can_pause: bool = False
+    needs_reasoning_back: bool = True  # within a tool loop
     render_token_count: Callable[[int], Object] | None = None
 
     # Errors and faults.

@@ -71,15 +71,12 @@ def _any_status(dialect: Dialect, options: FaultOptions) -> HttpResponse:
     return dialect.render_error(ApiError(f"Scripted status {code}.", status=code, type=kind))
 
 
-def plain(
-    dialect: Dialect, request: Request, stamped: StampedReply, fault: Fault | None
-) -> HttpResponse:
-    body = dialect.render_response(request, stamped)
+def plain(body: bytes, fault: Fault | None) -> HttpResponse:
     response = json_response(body)
     if fault and fault.name in CUTS:
         after = len(body) // 2 if fault.options.after is None else fault.options.after
         response.chunks, response.end = [body[: min(after, len(body) - 1)]], CUTS[fault.name]
-    elif stamped.quirk == "keep_alives":
+    elif fault and fault.name == "keep_alives":
         response.chunks = [b"\n \n \n" + body]
     return response
 

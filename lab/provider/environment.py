@@ -1,10 +1,10 @@
 """The variables that point a program at the lab."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
-from lab.dialects.vendors import VENDORS
+from lab.dialects.vendors import ALWAYS, ON_REQUEST
 
 DUMMY_KEY = "sk-lab-dummy-key-that-is-no-secret"
 _NO_CALL_OUTS = {
@@ -17,17 +17,19 @@ _NO_CALL_OUTS = {
 }
 
 
-def variables(root: str, *, real_keys: bool = False) -> dict[str, str]:
+def variables(root: str, vendors: Sequence[str] = (), *, real_keys: bool = False) -> dict[str, str]:
     """The base URLs under `root`, and unless `real_keys`, dummy keys and no call-outs."""
-    found = {name: root + each.url_suffix for each in VENDORS for name in each.url_variables}
+    chosen = [*ALWAYS, *(ON_REQUEST[name] for name in vendors)]
+    found = {name: root + each.url_suffix for each in chosen for name in each.url_variables}
     direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     if direct != "*":
         hosts = dict.fromkeys(filter(None, [*(direct or "").split(","), "127.0.0.1"]))
         found["NO_PROXY"] = found["no_proxy"] = ",".join(hosts)
     if real_keys:
         return found
-    keys = [name for each in VENDORS for name in each.key_variables]
-    keys += [name for each in VENDORS for name in each.token_variables if name in os.environ]
+    keys = [name for each in chosen for name in each.key_variables]
+    keys += [name for each in chosen for name in each.token_variables if name in os.environ]
+    found |= {k: os.environ.get(k, v) for each in chosen for k, v in each.defaults.items()}
     return found | dict.fromkeys(keys, DUMMY_KEY) | _NO_CALL_OUTS
 
 

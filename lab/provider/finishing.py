@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from lab.billing import counting, tokens
 from lab.conversation import Conversation, Reply, Usage
 from lab.dialects.wire import Dialect, Request
+from lab.errors import ScriptError
 from lab.provider import delivery
 from lab.script import faults
 from lab.script.faults import KINDS, Fault
@@ -14,21 +15,27 @@ from lab.script.schema import Pinned
 
 def finish(
     dialect: Dialect, request: Request, turn: ScriptedTurn, input_tokens: int, fault: Fault | None
-) -> tuple[Reply, Usage]:
+) -> tuple[Reply, Usage, int]:
+    """The reply, its usage, and how many of the output tokens are reasoning."""
     conversation = request.conversation
+    if turn.reply.finish == "pause" and not dialect.can_pause:
+        cause = f"the {dialect.name} dialect cannot express `finish: pause`"
+        raise ScriptError("lab_cannot_express", f"turn {turn.turn}: {cause}")
     reply = _with_ids(turn.reply, dialect.call_prefix + turn.stamp)
     if fault and (alter := KINDS[fault.name].alter):
         reply = alter(reply, fault.options)
     elif fault and fault.name in delivery.CUTS and request.stream:
         reply = faults.cut(reply, fault.options.after)
     output = counting.output_tokens(conversation, reply, dialect.counting)
+    thought = tokens.count(reply.reasoning.text) if reply.reasoning else 0
+    output += thought
     if pinned := turn.usage:
         input_tokens = input_tokens if pinned.input is None else pinned.input
         output = output if pinned.output is None else pinned.output
-    if conversation.max_tokens and output > conversation.max_tokens:
+    if conversation.max_tokens is not None and output > conversation.max_tokens:
         output = conversation.max_tokens
-        reply = _within(output, conversation, reply, dialect.counting)
-    return reply, Usage(input_tokens, output)
+        reply = _within(max(output - thought, 0), conversation, reply, dialect.counting)
+    return reply, Usage(input_tokens, output), min(thought, output)
 
 
 def with_pinned_cache(usage: Usage, pinned: Pinned) -> Usage:
@@ -58,5 +65,5 @@ def _within(limit: int, conversation: Conversation, reply: Reply, rule: counting
         if excess <= 0:
             return shorter
         if not kept:
-            return Reply(finish="length")
+            return reply.with_parts(filter(None, [reply.reasoning]))
         kept = max(0, kept - excess)

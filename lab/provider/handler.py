@@ -29,8 +29,7 @@ async def handle(scope: Scope, path: str, http: web.BaseRequest) -> web.StreamRe
     headers, recorder = http.headers, scope.recorder
     if http.method in ("OPTIONS", "HEAD") or headers.get("upgrade", "").lower() == "websocket":
         return _only_plain_http(http)
-    is_anthropic = routes.ANTHROPIC_HEADER in headers
-    prefix, route = routes.resolve(http.method, path, http.rel_url.raw_query_string, is_anthropic)
+    prefix, route = scope.router.resolve(http.method, path, http.rel_url.raw_query_string, headers)
     takes_whole_path = scope.router.takes_whole_path(prefix)
     if prefix and takes_whole_path:
         prefix, route = "", replace(route, path=path)
@@ -86,7 +85,7 @@ def _only_plain_http(http: web.BaseRequest) -> web.Response:
 
 
 def _no_route(http: web.BaseRequest, path: str, dialect: Dialect) -> HttpResponse:
-    message = f"nothing is served at {http.method} {clip(path)}. End the base URL in /v1."
+    message = f"nothing is served at {http.method} {clip(path)}. Is the base URL right?"
     response = lab_error(dialect, "lab_unknown_route", message, 404)
     if http.method != "POST":  # a client's check that the server is up is no mistake
         response.lab_error = ""

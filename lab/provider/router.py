@@ -1,10 +1,12 @@
 """Which source answers under which prefix of a scope's base URL."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from lab import limits
+from lab.dialects import routes, vendors
+from lab.dialects.wire import Route
 from lab.errors import LabError, ScriptError, unknown
 from lab.memo import Recent
 from lab.provider.scripted import Options, Scripted
@@ -45,6 +47,19 @@ class Router:
         self._first = scripts[0].name if scripts else None
         self.source = self._scripted(scripts[0]) if scripts else source
         self._default = Target(self.source, "r0") if self.source else None
+
+    def resolve(
+        self, method: str, path: str, query: str, headers: Mapping[str, str]
+    ) -> tuple[str, Route]:
+        """The prefix and the route. A script's name wins over a vendor's first segment."""
+        vendor = vendors.by_headers(headers)
+        prefix, route = routes.resolve(method, path, query, vendor)
+        first, slash, rest = path[1:].partition("/")
+        if not prefix and first in self._scripts and first != "v1":
+            inner, other = routes.resolve(method, slash + rest, query, vendor)
+            if other.is_known:
+                return f"{first}/{inner}".rstrip("/"), other
+        return prefix, route
 
     def takes_whole_path(self, prefix: str) -> bool:
         """Whether the prefix names no script, and so is part of what a recording is asked for."""

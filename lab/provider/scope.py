@@ -9,6 +9,7 @@ from pathlib import Path
 
 from lab import limits, process
 from lab.billing import tokens
+from lab.dialects import vendors
 from lab.dialects.routes import VERSION
 from lab.errors import LabError, ScriptError
 from lab.provider import environment
@@ -72,6 +73,7 @@ class Scope:
         self.root = ""  # the URL that it is served under
         self.hang_up: Callable[[], None] = lambda: None  # ends the requests that are still open
         self.router = router or Router()
+        self.vendors: tuple[str, ...] = ()  # whose variables are set, beside the usual ones
         self.requests = 0
         self.unanswered: dict[int, asyncio.Transport | None] = {}  # the open requests
         self.ignore = list(tracing.ignore)
@@ -110,7 +112,10 @@ class Scope:
                     f"a fault on turn {turn} would never fire: the turns are 0 to {last}"
                 )
         tokens.encoding()  # now, so that loading it never runs down a client's timeout
-        return cls(Router(scripts, options), script_header(scripts[0]), tracing)
+        asked = vendors.checked(options.vendors)
+        scope = cls(Router(scripts, options), script_header(scripts[0]), tracing)
+        scope.vendors = asked
+        return scope
 
     @classmethod
     def of_recording(cls, path: PathLike, tracing: Tracing = Tracing()) -> "Scope":
@@ -119,7 +124,10 @@ class Scope:
         source = Replayed(Playback(recording, redactor, tracing.ignore))
         tracing = dataclasses.replace(tracing, ignore=[*recording.header.ignore, *tracing.ignore])
         header = Header(format=FORMAT, source="replay")
-        return cls(Router(source=source), header, tracing, redactor)
+        scope = cls(Router(source=source), header, tracing, redactor)
+        held = {each.route.vendor for each in recording.exchanges.values()}
+        scope.vendors = tuple(name for name in vendors.ON_REQUEST if name in held)
+        return scope
 
     @classmethod
     def of_upstream(cls, flags: Sequence[str], tracing: Tracing) -> "Scope":
@@ -128,6 +136,7 @@ class Scope:
             endpoint.teach(redactor.secrets)
         header = Header(format=FORMAT, source="record")
         scope = cls(Router(source=Proxied(endpoints)), header, tracing, redactor)
+        scope.vendors = tuple(name for name in vendors.ON_REQUEST if name in endpoints)
         if len(header.redact) < len(redactor.rules):
             scope.recorder.warn(
                 "a --redact rule may spell out its secret, so it is not stored in the trace. "
@@ -166,7 +175,8 @@ class Scope:
         too_many = f"it sent more than {self._max_requests or 0:,} requests"
         ended = process.run(
             command,
-            env=environment.variables(self.root, real_keys=self.is_live) | dict(env or {}),
+            env=environment.variables(self.root, self.vendors, real_keys=self.is_live)
+            | dict(env or {}),
             cwd=cwd,
             timeout=timeout,
             capture=capture,

@@ -18,6 +18,7 @@ from lab.dialects.wire import (
 )
 from lab.errors import ScriptError, clip
 from lab.provider import delivery, finishing
+from lab.provider.embedding import Embedder
 from lab.provider.source import HttpRequest, Source, Unplayed
 from lab.provider.store import ScopeStore
 from lab.script import fit, turns
@@ -39,6 +40,7 @@ class Options:
     lenient: bool = False
     cache: bool = False
     strict: bool = False
+    vendors: tuple[str, ...] = ()
 
 
 @dataclass(slots=True)
@@ -58,6 +60,8 @@ class Scripted(Source):
         self._progress: dict[int, _Progress] = {}  # by branch
         self._is_strict = options.strict or script.strict
         self._coverage = Coverage(script, options.schedule)
+        self._thought: set[tuple[int, int]] = set()  # the branches and turns that had reasoning
+        self._embedder = Embedder(script)
         self._may_be_cut = functools.partial(options.schedule.may_cut, script)
         self._one_at_a_time = asyncio.Lock()  # a script's function need not be safe for threads
 
@@ -72,6 +76,8 @@ class Scripted(Source):
         try:
             if route.operation == "reply":
                 return await self._reply(dialect, self._parse(request))
+            if route.operation == "embed" and dialect.embeddings:
+                return await self._embedder.respond(dialect.embeddings, request)
             if route.operation == "count_tokens" and dialect.render_token_count:
                 size = counting.input_tokens(self._parse(request).conversation, dialect.counting)
                 return json_response(jsontext.encode(dialect.render_token_count(size)))
@@ -82,6 +88,8 @@ class Scripted(Source):
             return response
         if route.operation == "list_models":
             return json_response(jsontext.encode(routes.MODELS))
+        if route.operation == "get_model":
+            return json_response(jsontext.encode(routes.MODEL | {"id": route.model}))
         asked = f"{request.method} {clip(routes.whole_path(route.path))}"
         message = f"a script cannot answer {asked}. It answers {routes.SERVED}."
         raise ScriptError("lab_unknown_route", message, 404)
@@ -94,13 +102,13 @@ class Scripted(Source):
         return parsed
 
     def unplayed(self) -> Unplayed:
-        gaps = list(dict.fromkeys(self._coverage.gaps()))
+        gaps = list(dict.fromkeys([*self._coverage.gaps(), *self._embedder.gaps()]))
         return Unplayed(gaps, []) if self._is_strict else Unplayed([], gaps)
 
     async def _reply(self, dialect: Dialect, request: Request) -> HttpResponse:
         size = counting.input_tokens(request.conversation, dialect.counting)
         window = self.script.context_window
-        if window and size > window:
+        if window and size > window and not request.may_truncate:
             return dialect.render_overflow(request, size, window)
         clues = turns.Clues(request.has_prefill, self._may_be_cut)
         if self.script.may_be_slow:
@@ -109,14 +117,16 @@ class Scripted(Source):
         else:
             turn = respond(self.script, request.conversation, clues)
         unoffered = list(fit.unoffered(turn.reply, request.conversation))
-        breaches = list(fit.misfits(turn.reply, request.conversation))
+        breaches = [*fit.misfits(turn.reply, request.conversation), *request.breaches]
+        if dialect.needs_reasoning_back and self._lost_reasoning(request, turn):
+            breaches.append(f"the reasoning of turn {turn.turn - 1} was not sent back")
         if self._is_strict and (unoffered or breaches):
             place = self.script.place(turn.branch, turn.turn)
             raise ScriptError("lab_strict", f"{place}: {'; '.join(unoffered + breaches)}")
         doubts = self._doubts(turn)
         response = self._attempt(dialect, request, turn, size)
         response.notes = self._notes(request, turn, unoffered)
-        response.warnings = (*breaches, *doubts)
+        response.warnings = (*breaches, *doubts, *request.doubts)
         return response
 
     def _attempt(
@@ -145,7 +155,7 @@ class Scripted(Source):
     def _serve(
         self, dialect: Dialect, request: Request, turn: ScriptedTurn, size: int, fault: Fault | None
     ) -> HttpResponse:
-        reply, usage = finishing.finish(dialect, request, turn, size, fault)
+        reply, usage, thought = finishing.finish(dialect, request, turn, size, fault)
         minimum, cache_break = self.script.cache_minimum, ""
         if self._options.cache or minimum is not None:
             minimum = CACHE_MINIMUM if minimum is None else minimum
@@ -155,7 +165,11 @@ class Scripted(Source):
         if turn.usage:
             usage = finishing.with_pinned_cache(usage, turn.usage)
         quirk = fault.name if fault else ""
-        stamped = StampedReply(reply, None if quirk == "no_usage" else usage, turn.stamp, quirk)
+        stamped = StampedReply(
+            reply, None if quirk == "no_usage" else usage, turn.stamp, quirk, thought
+        )
+        if reply.reasoning:
+            self._thought.add((turn.branch, turn.turn))
         response = self._rendered(dialect, request, stamped, fault, usage.output)
         if dialect.to_store:
             self._store.keep(dialect.to_store(request, stamped), usage)
@@ -177,9 +191,13 @@ class Scripted(Source):
             response.first_delay = latency.first_token
             response.delay = latency.per_token * output_tokens / len(response.chunks)
         else:
-            response = delivery.plain(dialect, request, stamped, fault)
+            response = delivery.plain(dialect.render_response(request, stamped), fault)
             response.first_delay = latency.first_token + latency.per_token * output_tokens
         return response
+
+    def _lost_reasoning(self, request: Request, turn: ScriptedTurn) -> bool:
+        had_some = (turn.branch, turn.turn - 1) in self._thought
+        return had_some and fit.lost_reasoning(request.conversation)
 
     def _doubts(self, turn: ScriptedTurn) -> list[str]:
         """Says so where the turn was found on weak evidence."""

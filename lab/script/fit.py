@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from lab.conversation import Call, Conversation, Reply
+from lab.conversation import Call, Conversation, Reasoning, Reply
 from lab.errors import clip
 from lab.jsontext import as_object, loads, loads_or
 from lab.memo import Memo
@@ -30,8 +30,16 @@ def misfits(reply: Reply, request: Conversation) -> Iterator[str]:
             yield f"the script's call to {call.name} breaks the tool's schema: {breach}"
 
 
+def lost_reasoning(request: Conversation) -> bool:
+    """Whether the last reply, in a tool loop that goes on, came back without its reasoning."""
+    last = next((each for each in reversed(request.messages) if each.role == "assistant"), None)
+    return bool(last and last.calls) and not any(
+        isinstance(part, Reasoning) for part in (last.parts if last else ())
+    )
+
+
 def _breach(call: Call, request: Conversation) -> str:
-    tool = next((tool for tool in request.tools if tool.name == call.name), None)
+    tool = request.tool(call.name)
     return _BREACHES[tool.schema, call.arguments] if tool and call.kind == "function" else ""
 
 

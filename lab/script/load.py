@@ -111,9 +111,20 @@ def _compile(document: Document, name: str) -> Script:
         latency=form.latency,
         context_window=form.context_window,
         strict=form.strict,
+        embedding_faults=_embedding_faults(document, form),
         tariff=_tariff(document, form),
         cache_minimum=minimum if form.cache else None,
     )
+
+
+def _embedding_faults(document: Document, form: ScriptForm) -> tuple[Fault, ...]:
+    place = ("embeddings", "faults")
+    faults = _faults(document, form.embeddings.faults, place) if form.embeddings else ()
+    for fault in faults:
+        kind = KINDS[fault.name]
+        if kind.needs_stream or kind.group not in ("status", "transport"):
+            raise document.error(place, f"{fault.name} needs a reply, so embeddings cannot have it")
+    return faults
 
 
 def _tariff(document: Document, form: ScriptForm) -> Tariff:
@@ -169,6 +180,8 @@ def _compile_step(document: Document, step: Step, place: Place) -> CompiledStep:
         step.usage,
         is_required=not step.optional and step.repeat != "forever",
         is_optional=step.optional,
+        think=step.think,
+        finish=step.finish or "stop",
     )
 
 

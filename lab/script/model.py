@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from lab.billing.prices import Tariff
-from lab.conversation import Call, Conversation, Reply
+from lab.conversation import Call, Conversation, Finish, Reasoning, Reply
 from lab.jsontext import canonical, dumps, loads_or, map_strings
 from lab.script.conditions import matches
 from lab.script.faults import Fault
@@ -36,6 +36,8 @@ class CompiledStep:
     usage: Pinned | None
     is_required: bool = True  # it is neither optional nor endless
     is_optional: bool = False
+    think: str | None = None
+    finish: Finish = "stop"
 
     def __post_init__(self) -> None:
         self.unfilled = self.filled({})
@@ -47,7 +49,10 @@ class CompiledStep:
         def written(value: object) -> str:
             return fill(value) if isinstance(value, str) else dumps(map_strings(value, fill))
 
-        return Reply(written(self.say), tuple(Call(n, written(args)) for n, args in self.calls))
+        calls = tuple(Call(name, written(arguments)) for name, arguments in self.calls)
+        reply = Reply(written(self.say), calls, self.finish)
+        thinking = [] if self.think is None else [Reasoning(fill(self.think))]
+        return reply.with_parts([*thinking, *reply.parts])
 
     def arms(self) -> Iterator["CompiledStep"]:
         """This step, and each `else` below it."""
@@ -87,6 +92,7 @@ class Script:
     tariff: Tariff = Tariff()
     cache_minimum: int | None = None  # None: no prompt cache
     strict: bool = False
+    embedding_faults: tuple[Fault, ...] = ()
 
     @cached_property
     def may_be_slow(self) -> bool:

@@ -102,7 +102,10 @@ def _written(value: object) -> str:
 
 def _as_demanded(reply: Reply, conversation: Conversation) -> Reply:
     """Where a call is demanded, an answer goes through the tool that is offered for it."""
-    if reply.calls or conversation.tool_choice != "required":
+    if reply.calls:
+        calls = [_as_offered(call, conversation) for call in reply.calls]
+        return reply if tuple(calls) == reply.calls else reply.with_calls(calls)
+    if conversation.tool_choice != "required":
         return reply
     tool = next((tool for tool in conversation.tools if tool.name in turns.FINAL_TOOLS), None)
     if tool is None:
@@ -113,4 +116,17 @@ def _as_demanded(reply: Reply, conversation: Conversation) -> Reply:
         key = str([*as_list(tool.parameters.get("required")), *fields, "answer"][0])
         wants_text = value is None or as_object(fields.get(key)).get("type") == "string"
         value = {key: reply.text if wants_text else value}
-    return Reply(calls=(Call(tool.name, dumps(value)),), finish=reply.finish)
+    return reply.with_parts(filter(None, [reply.reasoning, Call(tool.name, dumps(value))]))
+
+
+def _as_offered(call: Call, conversation: Conversation) -> Call:
+    """A call names its tool's namespace, and is free text if that is how the tool was offered."""
+    tool = conversation.tool(call.name)
+    if tool and tool.namespace:
+        call = replace(call, name=tool.name, extra=dumps({"namespace": tool.namespace}))
+    if tool is None or tool.kind != "custom":
+        return call
+    given = loads_or(call.arguments, None)
+    if given == {} or (isinstance(given, dict) and list(given) == ["input"]):
+        return replace(call, arguments=_written(as_object(given).get("input", "")), kind="custom")
+    return replace(call, kind="custom")

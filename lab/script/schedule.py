@@ -40,7 +40,7 @@ class Schedule:
         if not (self.placements or turn.faults or self.chaos):
             return None
         laid = [f for each in self.placements for f in each.faults if each.meets(f, turn)]
-        fault = _for_attempt([*laid, *turn.faults], attempt)
+        fault = for_attempt([*laid, *turn.faults], attempt)
         return fault or _drawn(self.chaos, self.seed, turn.turn, attempt)
 
     def may_cut(self, script: Script, branch: int, turn: int) -> bool:
@@ -51,7 +51,7 @@ class Schedule:
         return any(KINDS[f.name].alter or "after" in KINDS[f.name].options for f in faults)
 
 
-def _for_attempt(faults: Sequence[Fault], attempt: int) -> Fault | None:
+def for_attempt(faults: Sequence[Fault], attempt: int) -> Fault | None:
     for fault in faults:
         if attempt < fault.times:
             return fault

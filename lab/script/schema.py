@@ -60,6 +60,8 @@ class Step(Struct, forbid_unknown_fields=True):
         CallForm | list[CallForm] | None,
         Meta(description="A tool name, {name: arguments}, or a list of these."),
     ] = None
+    think: Annotated[str | None, Meta(description="Reasoning, before the rest.")] = None
+    finish: Annotated[Literal["pause"] | None, Meta(description="Anthropic's pause_turn.")] = None
     when: When | None = None
     otherwise: "Step | None" = field(default=None, name="else")
     repeat: Annotated[int, Meta(ge=1)] | Literal["forever"] = 1
@@ -93,6 +95,12 @@ class CacheForm(Struct, forbid_unknown_fields=True):
     min_tokens: Count
 
 
+class EmbeddingsForm(Struct, forbid_unknown_fields=True):
+    """Any script answers embeddings. The first requests for them in a scope get these faults."""
+
+    faults: list[FaultForm] | FaultForm = []
+
+
 class ScriptForm(Struct, forbid_unknown_fields=True):
     """A looplab script: what the model does on each turn."""
 
@@ -107,6 +115,7 @@ class ScriptForm(Struct, forbid_unknown_fields=True):
         Meta(description="Dollars per million input, cached and output tokens, or a model's name."),
     ] = None
     cache: bool | CacheForm = False
+    embeddings: EmbeddingsForm | None = None
     strict: Annotated[bool, Meta(description="All that is written must be played.")] = False
 
 

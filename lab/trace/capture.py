@@ -30,7 +30,7 @@ FAULT_HEADER = "x-lab-fault"
 ATTEMPT_HEADER = "x-lab-attempt"
 
 # The only headers that a trace keeps.
-REQUEST_HEADERS = (routes.ANTHROPIC_HEADER, "anthropic-beta", "x-stainless-retry-count")
+REQUEST_HEADERS = (*routes.REQUEST_HEADERS, "x-stainless-retry-count")
 RESPONSE_HEADERS = (
     "content-type",
     "retry-after",
@@ -38,6 +38,7 @@ RESPONSE_HEADERS = (
     "x-should-retry",
     FAULT_HEADER,
     ATTEMPT_HEADER,
+    *routes.RESPONSE_HEADERS,
 )
 
 
@@ -119,10 +120,14 @@ def charge(route: Route, data: bytes, event: Response, tariff: prices.Tariff | N
     """Sets the usage and cost of a real response. With no tariff, the model's name gives one."""
     parsed = parse_response(route.dialect, event)
     reply, usage = parsed.reply, parsed.reply.usage
-    if not (usage or parsed.whole or reply.text or reply.calls):
+    is_embedded = route.operation == "embed" and event.status == 200 and not parsed.error
+    if not (usage or parsed.whole or reply.text or reply.calls or is_embedded):
         return
     if parsed.is_pending:
         event.cost_usd, event.guess = Decimal(0), "a response in the background was never fetched"
+        return
+    if usage is None and route.operation == "embed":
+        event.cost_usd, event.guess = Decimal(0), "the provider gave no token count for embeddings"
         return
     if usage is None:
         conversation, rule = parse_request(route, data).conversation, route.dialect.counting

@@ -82,11 +82,13 @@ class Bill:
     estimated: bool
     cache_breaks: tuple[str, ...]
     guessed: bool = False  # some price in `usd` is not known
+    embeddings: int = 0  # requests for them. Their tokens and cost are in the totals.
 
     def __str__(self) -> str:
         cached = f" ({self.cached_tokens:,} cached)" if self.cached_tokens else ""
+        embedded = f" and {self.embeddings:,} for embeddings" if self.embeddings else ""
         line = (
-            f"{counted(self.turns, 'turn')} in {counted(self.requests, 'request')}, "
+            f"{counted(self.turns, 'turn')} in {counted(self.requests, 'request')}{embedded}, "
             f"{self.input_tokens:,} input{cached} and {self.output_tokens:,} output tokens, "
             f"{dollars(self.usd, self.guessed)}{' (partly estimated)' if self.estimated else ''}"
         )
@@ -156,6 +158,7 @@ class Trace:
             usage.estimated,
             tuple(f"turn {turn}, in {r.cache_break}" for turn, r in answered if r.cache_break),
             bool(self.guesses()),
+            sum(each.route.operation == "embed" for each in self.exchanges.values()),
         )
 
     def guesses(self) -> dict[int, str]:

@@ -1,10 +1,12 @@
 """A trace in words: one readable line for each event."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from lab.billing.prices import dollars
+from lab.conversation import Media, Reasoning, Unknown
 from lab.trace import events
 from lab.trace.compare import Ignore
 from lab.trace.exchanges import Exchange, Trace
@@ -13,6 +15,7 @@ from lab.trace.request_lines import Quote, RequestLines
 _CONTROLS = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
+_EMPTY = "an empty reply"
 _ENDINGS = {
     "abort": "the connection broke",
     "stall": "the reply stalled",
@@ -49,6 +52,9 @@ def lines(trace: Trace, quote: Quote) -> Iterator[Line]:
                 text += f" [{event.method}{' ?' if event.query else ''}{event.query}]"
         else:
             text = words(trace, event, quote)
+            if isinstance(event, events.Response):
+                asides = _asides(trace.exchanges[event.request], quote)
+                text = " | ".join([text, *asides]).replace(f"{_EMPTY} | ", "")
         yield Line(event, on_one_line(text))
 
 
@@ -57,6 +63,22 @@ def words(trace: Trace, event: events.Event, quote: Quote) -> str:
     if isinstance(event, events.Response):
         return _response(trace.exchanges[event.request], event, quote)
     return describe(event, quote)
+
+
+def _asides(exchange: Exchange, quote: Quote) -> Iterator[str]:
+    """What a reply held beside its text and calls. A snapshot leaves these out."""
+    reply = exchange.parsed.reply
+    if thoughts := [part.text for part in reply.parts if isinstance(part, Reasoning)]:
+        yield (
+            f'after reasoning "{quote("".join(thoughts))}"'
+            if any(thoughts)
+            else "after hidden reasoning"
+        )
+    kinds = Counter(part.kind for part in reply.parts if isinstance(part, Unknown | Media))
+    for kind, times in kinds.items():
+        yield f"from the provider: {kind or 'an unknown part'}{f' ×{times}' if times > 1 else ''}"
+    if reply.finish == "pause":
+        yield "paused"
 
 
 def _response(exchange: Exchange, event: events.Response, quote: Quote) -> str:
@@ -71,10 +93,10 @@ def _response(exchange: Exchange, event: events.Response, quote: Quote) -> str:
         parts.append(f"{event.status} for {exchange.request.path}")
     elif not parsed.whole:
         parts.append(ending(event))
-    elif reply.finish != "stop":
+    elif reply.finish not in ("stop", "pause"):
         parts.append(f"ended by {reply.finish}")
     fault = f" [fault: {exchange.fault}]" if exchange.fault else ""
-    return f"turn {exchange.turn}: {' | '.join(parts) or 'an empty reply'}{fault}"
+    return f"turn {exchange.turn}: {' | '.join(parts) or _EMPTY}{fault}"
 
 
 def describe(event: events.Event, quote: Quote) -> str:

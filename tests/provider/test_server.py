@@ -76,9 +76,10 @@ def test_routes(testbed):
     assert "timeout.log" in str(chat(f"{root}/recover/mine/v1").message)
     assert "Did you mean 'recover'" in chat(f"{root}/recovr/v1").error["message"]
     assert chat(f"{root}/..%2Fscripts%2Fplan.yaml/v1").error["code"] == "lab_unknown_script"
-    assert "End the base URL in /v1" in chat(root).error["message"]
+    assert chat(root).status == chat(f"{root}/recover").status == 200
+    assert "Is the base URL right?" in post(root, {}, "api/chat").error["message"]
     assert "/v1 twice" in chat(f"{root}/v1/v1").error["message"]
-    assert post(f"{root}/v1", {}, "embeddings").error["code"] == "lab_unknown_route"
+    assert post(f"{root}/v1", {}, "moderations").error["code"] == "lab_unknown_route"
 
 
 def test_clients_interleave_and_attempts_are_counted_per_scope(testbed):

@@ -2,7 +2,7 @@
 
 from lab.billing import cache, counting
 from lab.dialects import openai, sse
-from lab.dialects.chat import render, request, response
+from lab.dialects.chat import embeddings, render, request, response
 from lab.dialects.wire import Dialect
 
 DIALECT = Dialect(
@@ -15,6 +15,8 @@ DIALECT = Dialect(
     framing=sse.FRAMING,
     call_prefix="call_",
     id_header="x-request-id",
+    embeddings=embeddings.EMBEDDINGS,
+    needs_reasoning_back=False,  # compatible servers disagree
     statuses=openai.STATUSES,
     render_error=openai.render_error,
     render_error_frame=render.render_error_frame,

@@ -6,27 +6,32 @@ from lab import jsontext
 from lab.conversation import Call, Usage
 from lab.dialects import openai, sse, wire
 from lab.dialects.wire import ApiError, Request, StampedReply
+from lab.errors import ScriptError
 from lab.jsontext import Object, as_object, loads
 
 
-def _finish(stamped: StampedReply) -> str:
+def _finish(request: Request, stamped: StampedReply) -> str:
     reply = stamped.reply
     if reply.finish in ("length", "content_filter"):
         return reply.finish
-    return "tool_calls" if bool(reply.calls) != (stamped.quirk == "wrong_finish_reason") else "stop"
+    by_calls = "function_call" if request.echo else "tool_calls"
+    return by_calls if bool(reply.calls) != (stamped.quirk == "wrong_finish_reason") else "stop"
 
 
-def _usage(usage: Usage) -> Object:
+def _usage(usage: Usage, reasoning_tokens: int) -> Object:
     return {
         "prompt_tokens": usage.input,
         "completion_tokens": usage.output,
         "total_tokens": usage.input + usage.output,
         "prompt_tokens_details": {"cached_tokens": usage.cached},
-        "completion_tokens_details": {"reasoning_tokens": 0},
+        "completion_tokens_details": {"reasoning_tokens": reasoning_tokens},
     }
 
 
 def _envelope(request: Request, stamped: StampedReply, kind: str) -> Object:
+    if request.echo and len(stamped.reply.calls) > 1:
+        cause = "the request has legacy `functions`, and such a reply can hold only one call"
+        raise ScriptError("lab_cannot_express", f"turn {request.conversation.turn}: {cause}")
     return {
         "id": f"chatcmpl-{stamped.stamp}",
         "object": kind,
@@ -35,9 +40,18 @@ def _envelope(request: Request, stamped: StampedReply, kind: str) -> Object:
     }
 
 
+def _keys(call: Call) -> tuple[str, str]:
+    return ("custom", "input") if call.kind == "custom" else ("function", "arguments")
+
+
+def _holding(request: Request, entries: list[Object]) -> Object:
+    """Calls as a message or delta holds them. A request with `functions` gets the legacy form."""
+    return {"function_call": entries[0]["function"]} if request.echo else {"tool_calls": entries}
+
+
 def render_call(call: Call) -> Object:
-    function = {"name": call.name, "arguments": call.arguments}
-    sent: Object = {"id": call.id, "type": "function", "function": function}
+    kind, key = _keys(call)
+    sent: Object = {"id": call.id, "type": kind, kind: {"name": call.name, key: call.arguments}}
     return as_object(loads(call.extra)) | sent if call.extra else sent
 
 
@@ -53,14 +67,21 @@ def render_response(request: Request, stamped: StampedReply) -> bytes:
     message: Object = {"role": "assistant", "content": None, "refusal": None, "annotations": []}
     if reply.text or not reply.calls:
         message["refusal" if reply.finish == "refusal" else "content"] = reply.text
+    if reply.reasoning:
+        message["reasoning_content"] = reply.reasoning.text
     if reply.calls:
-        message["tool_calls"] = [_call(call) for call in reply.calls]
+        message |= _holding(request, [_call(call) for call in reply.calls])
     body = _envelope(request, stamped, "chat.completion")
     body["choices"] = [
-        {"index": 0, "message": message, "logprobs": None, "finish_reason": _finish(stamped)}
+        {
+            "index": 0,
+            "message": message,
+            "logprobs": None,
+            "finish_reason": _finish(request, stamped),
+        }
     ]
     if stamped.usage:
-        body["usage"] = _usage(stamped.usage)
+        body["usage"] = _usage(stamped.usage, stamped.reasoning_tokens)
     return jsontext.encode(body)
 
 
@@ -68,14 +89,16 @@ def render_stream(request: Request, stamped: StampedReply, split: wire.Split) ->
     reply, quirk = stamped.reply, stamped.quirk
     key = "refusal" if reply.finish == "refusal" else "content"
     deltas: list[Object] = [{key: ""}] if reply.text or not reply.calls else []
+    if reply.reasoning:
+        deltas += [{"reasoning_content": piece} for piece in split(reply.reasoning.text)]
     deltas += [{key: piece} for piece in split(reply.text)]
     for position, call in enumerate(reply.calls):
         shared = 0 if quirk == "shared_call_index" else position
         index: Object = {} if quirk == "no_call_index" else {"index": shared}
-        deltas.append({"tool_calls": [index | _call(replace(call, arguments=""))]})
+        deltas.append(_holding(request, [index | _call(replace(call, arguments=""))]))
+        kind, field = _keys(call)
         deltas += [
-            {"tool_calls": [index | {"function": {"arguments": piece}}]}
-            for piece in split(call.arguments)
+            _holding(request, [index | {kind: {field: piece}}]) for piece in split(call.arguments)
         ]
     deltas[0] = {"role": "assistant", "content": None, "refusal": None, **deltas[0]}
 
@@ -90,9 +113,13 @@ def render_stream(request: Request, stamped: StampedReply, split: wire.Split) ->
         frames.insert(
             0, sse.frame({"id": "", "object": "", "created": 0, "model": "", "choices": []})
         )
-    ending = [start + b"{}" + end % jsontext.encode(_finish(stamped))]
+    ending = [start + b"{}" + end % jsontext.encode(_finish(request, stamped))]
     if request.wants_usage and stamped.usage:
-        ending.append(sse.frame(envelope | {"choices": [], "usage": _usage(stamped.usage)}))
+        ending.append(
+            sse.frame(
+                envelope | {"choices": [], "usage": _usage(stamped.usage, stamped.reasoning_tokens)}
+            )
+        )
     return wire.Stream(frames, [*ending, b"data: [DONE]\n\n"])
 
 

@@ -5,17 +5,19 @@ from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from lab.conversation import Call, Conversation, Message, OfferedTool, Result, Text
 from lab.dialects import openai, parsing, wire
 from lab.dialects.chat import parts
 from lab.dialects.wire import ApiError, Request
-from lab.jsontext import Object, as_object, as_objects, as_text, loads
+from lab.jsontext import Object, as_object, as_text, loads
 from lab.memo import Memo
 
 _MAX_TOOLS = 128
+_RESULT_KEYS = ("role", "content", "tool_call_id", "name")
 _HERE = "{here}"  # stands for the index of a message, which is read once wherever it appears
-_Limit = Annotated[int, msgspec.Meta(ge=1)] | None
+_Limit = Annotated[int, msgspec.Meta(ge=0)] | None
 
 
 class _StreamOptions(Struct):
@@ -23,8 +25,11 @@ class _StreamOptions(Struct):
 
 
 class _Body(Struct):
-    model: str
     messages: Annotated[list[Raw], msgspec.Meta(min_length=1)]
+    model: str | None = None
+    temperature: object = None
+    top_p: object = None
+    function_call: object = None
     tools: Raw = parsing.NULL
     functions: Raw = parsing.NULL
     tool_choice: object = None
@@ -60,30 +65,48 @@ class _Message(Struct):
 def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Request:
     body = parsing.parse_body(data, _DECODER, "messages")
     messages, own_violations = zip(*_MESSAGES.read(body.messages, len(data)), strict=True)
-    listed = body.functions if body.tools is parsing.NULL else body.tools
-    tools, tool_violations = parsing.read_field(listed, _TOOLS, "tools")
+    is_legacy = body.tools is parsing.NULL and body.functions is not parsing.NULL
+    listed = body.functions if is_legacy else body.tools
+    tools, tool_violations, lax_tools = parsing.read_field(listed, _TOOLS, "tools")
+    form, lax_form = parsing.read_field(body.response_format, _FORMATS, "response_format")
     violations = list(tool_violations)
-    if any(own_violations):
-        violations += [
-            _placed(violation, index) for index, violation in enumerate(own_violations) if violation
-        ]
+    disputed = [*lax_tools, *lax_form, *_settings(body, tools)]
+    for index, each in enumerate(own_violations) if any(own_violations) else ():
+        if each:
+            (disputed if each.code == "empty_array" else violations).append(_placed(each, index))
     violations += _pairing(messages)
+    model = openai.model_of(body.model, route)
+    refused, doubts = openai.sorted_out(model, disputed)
     conversation = Conversation(
         messages,
         tools,
-        body.model,
-        *openai.tool_choice(body.tool_choice),
-        parsing.read_field(body.response_format, _FORMATS, "response_format"),
-        body.max_completion_tokens or body.max_tokens,
+        model,
+        *openai.tool_choice(body.function_call if is_legacy else body.tool_choice),
+        form,
+        body.max_completion_tokens or body.max_tokens or None,
     )
     asked = body.stream_options is not None and bool(body.stream_options.include_usage)
     return Request(
         conversation,
         bool(body.stream),
-        violations,
+        violations + refused,
         wants_usage=asked or not body.stream,
-        parallel_calls=body.parallel_tool_calls is not False,
+        echo={"is_legacy": True} if is_legacy else None,
+        parallel_calls=body.parallel_tool_calls is not False and not is_legacy,
+        doubts=doubts,
     )
+
+
+def _settings(body: _Body, tools: tuple[OfferedTool, ...]) -> Iterator[ApiError]:
+    if body.tool_choice is not None and not tools and bytes(body.tools) == b"null":
+        cause = "'tool_choice' is only allowed when 'tools' are specified"
+        yield ApiError(f"Invalid value for 'tool_choice': {cause}.", "tool_choice")
+    if body.stream_options is not None and not body.stream:
+        cause = "The 'stream_options' parameter is only allowed when 'stream' is enabled."
+        yield ApiError(cause, "stream_options")
+    if body.temperature is not None or body.top_p is not None:
+        yield from openai.out_of_range(body.temperature, "temperature", 2)
+        yield from openai.out_of_range(body.top_p, "top_p", 1)
 
 
 def _message(data: bytes) -> tuple[Message, ApiError | None]:
@@ -92,11 +115,14 @@ def _message(data: bytes) -> tuple[Message, ApiError | None]:
     entry = as_object(entry)
     if len(entry) == 2 and sent.role == "user" and isinstance(sent.content, str):
         return Message("user", sent.content), None  # the usual case
-    content = parsing.content_parts(sent.content)
+    content = tuple(parts.content(sent.content))
+    if sent.role == "function":
+        result = Result(parts.LEGACY_ID, content, extra=parsing.extra_of(entry, _RESULT_KEYS))
+        return Message.of_result(result, joint="", name=sent.name or ""), None
     if sent.role == "tool":
         if sent.tool_call_id is None:
             raise ValueError("missing required parameter 'tool_call_id'")
-        extra = parsing.extra_of(entry, ("role", "content", "tool_call_id", "name"))
+        extra = parsing.extra_of(entry, _RESULT_KEYS)
         result = Result(sent.tool_call_id, content, extra=extra)
         message = Message.of_result(result, joint="", name=sent.name or "")
     else:
@@ -106,7 +132,7 @@ def _message(data: bytes) -> tuple[Message, ApiError | None]:
             content = (Text(sent.refusal),)
         else:
             known -= {"refusal"}
-        calls = map(parts.call, as_objects(entry.get("tool_calls")))
+        calls = map(parts.call, parts.entries(entry))
         message = Message.of(
             role,
             (*parts.reasoning(entry), *content, *calls),
@@ -126,7 +152,11 @@ def _own_violations(sent: _Message, calls: tuple[Call, ...]) -> Iterator[ApiErro
         yield ApiError(cause, f"messages.[{_HERE}].content")
     yield _too_many(calls, param)
     for index, call in enumerate(calls):
-        if call.name:  # reports of an empty name being refused are unconfirmed
+        if not (call.name or call.id):
+            place = f"{param}[{index}].function.name"
+            cause = "empty string. Expected a string with minimum length 1"
+            yield ApiError(f"Invalid '{place}': {cause}.", place, "empty_string")
+        elif call.name:  # reports of an empty name alone being refused are unconfirmed
             yield openai.bad_name(call.name, f"{param}[{index}].function.name")
 
 
@@ -148,12 +178,15 @@ def _pairing(messages: tuple[Message, ...]) -> Iterator[ApiError]:
     answered: dict[str, bool] = {}  # the calls of the last reply
     waiting = 0
     for index, message in enumerate(messages):
+        if message.call_id == parts.LEGACY_ID:
+            continue
         if message.role != "tool":
             if waiting:
                 yield _unanswered(answered, f"messages.[{index}].role")
             answered = {}
             for call in message.calls:
-                answered[call.id] = False
+                if call.id != parts.LEGACY_ID:
+                    answered[call.id] = False
             waiting = len(answered)
         elif message.call_id in answered:
             waiting -= not answered[message.call_id]
@@ -183,22 +216,27 @@ def _unanswered(answered: dict[str, bool], param: str) -> ApiError:
     )
 
 
-def _tools(data: bytes) -> tuple[tuple[OfferedTool, ...], list[ApiError]]:
+def _tools(data: bytes) -> tuple[tuple[OfferedTool, ...], list[ApiError], list[ApiError]]:
+    """The tools, what any server refuses in them, and what OpenAI does."""
     listed = [] if data == b"null" else parsing.parse_as(data, list[Object])
-    tools, violations = [], [_too_many(listed, "tools")]
+    tools, violations, lax = [], [_too_many(listed, "tools")], []
     for index, entry in enumerate(listed):
-        kind = as_text(entry.get("type"))
+        kind = as_text(entry.get("type")) or ("function" if "function" in entry else "")
         if kind == "function" and "function" not in entry:
             raise ValueError(f"missing required parameter 'tools[{index}].function'")
-        tools.append(openai.offered(as_object(entry.get(kind, entry))))
+        definition, param = as_object(entry.get(kind, entry)), f"tools[{index}].function"
+        tool = openai.offered(definition)
+        tools.append(replace(tool, kind="custom") if kind == "custom" else tool)
         if kind in ("", "function"):
-            violations.append(openai.bad_name(tools[-1].name, f"tools[{index}].function.name"))
-    return tuple(tools), [violation for violation in violations if violation]
+            violations.append(openai.bad_name(tool.name, f"{param}.name"))
+            lax += openai.not_strict(definition, "parameters", f"{param}.parameters")
+    return tuple(tools), [violation for violation in violations if violation], lax
 
 
-def _format(data: bytes) -> OfferedTool | None:
+def _format(data: bytes) -> tuple[OfferedTool | None, list[ApiError]]:
     form = as_object(as_object(loads(data)).get("json_schema"))
-    return openai.offered(form, "schema") if form else None
+    lax = openai.not_strict(form, "schema", "response_format")
+    return openai.offered(form, "schema") if form else None, lax
 
 
 _DECODER = msgspec.json.Decoder(_Body)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from lab.conversation import Call, Finish, Part, Reply, Text, Usage
+from lab.conversation import Call, CallKind, Finish, Part, Reply, Text, Usage
 from lab.dialects import openai, parsing, sse
 from lab.dialects.chat import parts
 from lab.dialects.wire import ApiError, ParsedResponse
@@ -22,22 +22,24 @@ _FINISHES: dict[str, Finish] = {
 @dataclass
 class _Call:
     index: object
+    kind: CallKind = "function"
     id: str = ""
     name: str = ""
     arguments: list[str] = field(default_factory=list)
     extra: Object = field(default_factory=dict)
 
     def add(self, delta: Object) -> None:
-        function = as_object(delta.get("function"))
+        self.kind = "custom" if delta.get("type") == "custom" else self.kind
+        function = as_object(delta.get(self.kind))
         self.id = self.id or as_text(delta.get("id"))
         self.name = self.name or as_text(function.get("name"))
-        if (arguments := function.get("arguments")) is not None:
+        if (arguments := function.get("arguments", function.get("input"))) is not None:
             self.arguments.append(arguments if isinstance(arguments, str) else dumps(arguments))
         _keep_unknown(self.extra, delta, parts.CALL_KEYS)
 
     def is_ended_by(self, delta: Object) -> bool:
         """An index cannot be trusted to tell calls apart, nor can an id."""
-        name = as_text(as_object(delta.get("function")).get("name"))
+        name = as_text(as_object(delta.get("function") or delta.get("custom")).get("name"))
         if not (name and self.name):
             return False
         other_id = delta.get("id") not in (None, "", self.id)
@@ -80,16 +82,19 @@ class _Choice:
     def add(self, choice: Object) -> None:
         self.reason = as_text(choice.get("finish_reason")).lower() or self.reason
         delta = as_object(choice.get("delta") or choice.get("message"))
-        self.content += parsing.content_parts(delta.get("content"))
+        content = delta.get("content")  # one server sends structured output as it is
+        self.content += parts.content(dumps(content) if isinstance(content, dict) else content)
         self.refusal.append(as_text(delta.get("refusal")))
         _keep_unknown(self.extra, delta, parts.MESSAGE_KEYS)
-        for entry in as_objects(delta.get("tool_calls")):
+        for entry in parts.entries(delta):
             _call_for(entry, self.calls, is_whole=not choice.get("delta")).add(entry)
 
     def reply(self, usage: Usage | None) -> Reply:
         refusal = "".join(self.refusal)
         content = [Text(refusal)] if refusal else parsing.joined(self.content)
-        calls = [Call(c.name, "".join(c.arguments), c.id, _json(c.extra)) for c in self.calls]
+        calls = [
+            Call(c.name, "".join(c.arguments), c.id, _json(c.extra), c.kind) for c in self.calls
+        ]
         finish: Finish = "refusal" if refusal else _FINISHES.get(self.reason, "stop")
         all_parts = [*parts.reasoning(self.extra), *content, *calls]
         return Reply.of(all_parts, finish, usage, _json(self.extra))
@@ -103,7 +108,7 @@ def parse_stream(chunks: Iterable[Object]) -> ParsedResponse:
         error = error or parsing.error_in(chunk)
         model = model or as_text(chunk.get("model"))
         tier = as_text(chunk.get("service_tier")) or tier
-        counts = chunk.get("usage")
+        counts = chunk.get("usage") or as_object(chunk.get("x_groq")).get("usage")
         usage = openai.parse_usage(counts, "prompt_tokens", "completion_tokens") or usage
         for choice in as_objects(chunk.get("choices")):
             choices[as_count(choice.get("index"))].add(choice)

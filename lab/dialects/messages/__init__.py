@@ -17,6 +17,7 @@ DIALECT = Dialect(
     call_prefix="toolu_",
     id_header="request-id",
     render_token_count=lambda tokens: {"input_tokens": tokens},
+    can_pause=True,
     statuses=render.STATUSES,
     render_error=render.render_error,
     render_error_frame=render.render_error_frame,

@@ -2,7 +2,7 @@
 
 from lab import jsontext
 from lab.conversation import Usage
-from lab.dialects import sse, wire
+from lab.dialects import signing, sse, wire
 from lab.dialects.wire import ApiError, Request, StampedReply
 from lab.errors import ScriptError, clip
 from lab.jsontext import Object
@@ -24,7 +24,12 @@ _TYPES = {error.status: error.type for error in STATUSES.values()} | {
     409: "conflict_error",
     413: "request_too_large",
 }
-_REASONS = {"length": "max_tokens", "content_filter": "refusal", "refusal": "refusal"}
+_REASONS = {
+    "length": "max_tokens",
+    "content_filter": "refusal",
+    "refusal": "refusal",
+    "pause": "pause_turn",
+}
 
 
 def _stop(stamped: StampedReply) -> Object:
@@ -60,6 +65,10 @@ def _begun(request: Request, stamped: StampedReply) -> Object:
 def render_response(request: Request, stamped: StampedReply) -> bytes:
     reply = stamped.reply
     content: list[Object] = [{"type": "text", "text": reply.text}] if reply.text else []
+    if reply.reasoning:
+        text = reply.reasoning.text
+        signature = signing.sign(stamped.stamp, text)
+        content.insert(0, {"type": "thinking", "thinking": text, "signature": signature})
     for call in reply.calls:
         arguments = jsontext.loads_or(call.arguments, None)
         if not isinstance(arguments, dict) and reply.finish == "stop":
@@ -77,6 +86,11 @@ def render_response(request: Request, stamped: StampedReply) -> bytes:
 def render_stream(request: Request, stamped: StampedReply, split: wire.Split) -> wire.Stream:
     reply = stamped.reply
     blocks: list[tuple[Object, list[Object]]] = []
+    if reply.reasoning:
+        text = reply.reasoning.text
+        thought: list[Object] = [{"type": "thinking_delta", "thinking": p} for p in split(text)]
+        thought.append({"type": "signature_delta", "signature": signing.sign(stamped.stamp, text)})
+        blocks.append(({"type": "thinking", "thinking": "", "signature": ""}, thought))
     if reply.text:
         said: list[Object] = [{"type": "text_delta", "text": piece} for piece in split(reply.text)]
         blocks.append(({"type": "text", "text": ""}, said))

@@ -8,11 +8,11 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from lab.conversation import Conversation, Message, OfferedTool, Result, Role
-from lab.dialects import parsing, wire
+from lab.conversation import Conversation, Message, OfferedTool, Reasoning, Result, Role
+from lab.dialects import parsing, signing, wire
 from lab.dialects.messages import parts
 from lab.dialects.wire import ApiError, InvalidRequest, Request
-from lab.jsontext import Object, as_object, as_text, dumps, loads
+from lab.jsontext import Object, as_count, as_object, as_text, dumps, loads
 from lab.memo import Memo
 
 # Clients that keep their history on the server take this as a cue to send all of it instead.
@@ -23,24 +23,28 @@ THREAD_DECLINED = ApiError(
 )
 _ID = re.compile(r"[a-zA-Z0-9_-]+")
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
+_LEAST_BUDGET = 1024
 _CHOICES = {"any": "required", "tool": "required", "none": "none"}
 
 
 class _Body(Struct):
     model: str
     messages: Annotated[list[Raw], msgspec.Meta(min_length=1)]
-    max_tokens: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    max_tokens: Annotated[int, msgspec.Meta(ge=0)] | None = None
     system: Raw = parsing.NULL
     tools: Raw = parsing.NULL
     tool_choice: Object | None = None
     stream: bool | None = None
     thread: object = None
+    thinking: object = None
+    output_config: object = None
+    output_format: object = None
     cache_control: object = None
 
 
 class _Sent(Struct):
     role: Literal["user", "assistant", "system"]
-    content: str | list[Object]
+    content: str | list[Object] = ""
 
 
 class _Use(Struct):
@@ -56,7 +60,8 @@ class _Turn(NamedTuple):
     messages: list[Message]
     uses: list[tuple[int, str]]
     results: list[tuple[int, str]]
-    violations: list[str]
+    violations: list[str]  # `{here}` stands for its place
+    breaches: list[str]
 
 
 def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Request:
@@ -76,7 +81,8 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
         body.model,
         _CHOICES.get(as_text(choice.get("type")), "auto"),
         as_text(choice.get("name")),
-        max_tokens=body.max_tokens,
+        _format(body),
+        body.max_tokens,
     )
     violations = [*tool_violations, *_transcript_violations(turns)]
     if body.max_tokens is None and route.operation == "reply":
@@ -85,6 +91,8 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
         conversation,
         bool(body.stream),
         [ApiError(violation) for violation in violations],
+        doubts=tuple(_thinking_doubts(body, conversation)),
+        breaches=tuple(breach for turn in turns[-2:] for breach in turn.breaches),
         has_prefill=turns[-1].role == "assistant",
         parallel_calls=not choice.get("disable_parallel_tool_use"),
     )
@@ -92,11 +100,12 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
 
 def _turn(entry: object) -> _Turn:
     sent = msgspec.convert(entry, _Sent)
-    turn = _Turn(sent.role, [], [], [], [])
+    turn = _Turn(sent.role, [], [], [], [], [])
     extra = parsing.extra_of(as_object(entry), ("role", "content"))
     blocks = sent.content
     if isinstance(blocks, str):
         blocks = [{"type": "text", "text": blocks}] if blocks else []
+    is_ours = any(as_text(block.get("id")).startswith("toolu_lab") for block in blocks)
     for index, block in enumerate(blocks):
         kind, marked = block.get("type"), bool(block.get("cache_control"))
         if kind == "text" and not as_text(block.get("text")).strip():
@@ -105,7 +114,12 @@ def _turn(entry: object) -> _Turn:
         elif kind == "tool_use":
             turn.uses.append((index, msgspec.convert(block, _Use).id))
         part = parts.of_block(block)
+        if isinstance(part, Reasoning):
+            _check_thinking(turn, index, part, is_ours)
         if isinstance(part, Result):
+            if part.is_error and not part.content:
+                cause = "content cannot be empty if `is_error` is true"
+                turn.violations.append(f"{{here}}.content.{index}.tool_result: {cause}")
             turn.results.append((index, part.call_id))
             turn.messages.append(Message.of_result(part, cache_point=marked))
         else:
@@ -117,15 +131,40 @@ def _turn(entry: object) -> _Turn:
     return turn
 
 
+def _check_thinking(turn: _Turn, index: int, part: Reasoning, is_ours: bool) -> None:
+    checked = signing.check(part.signature, part.text)
+    if not checked.stamp and (checked.is_ours or is_ours or not part.signature):
+        turn.violations.append(f"{{here}}.content.{index}: Invalid `signature` in `thinking` block")
+    elif checked.stamp and not checked.fits_text:
+        turn.breaches.append("the text of a thinking block came back changed")
+
+
+def _thinking_doubts(body: _Body, conversation: Conversation) -> Iterator[str]:
+    thinking = as_object(body.thinking)
+    if thinking.get("type") == "enabled":
+        if conversation.tool_choice == "required":
+            yield "some models refuse `thinking` beside a `tool_choice` that forces a call"
+        if not _LEAST_BUDGET <= as_count(thinking.get("budget_tokens")) < (body.max_tokens or 0):
+            yield f"`budget_tokens` should be at least {_LEAST_BUDGET:,}, and under `max_tokens`"
+
+
+def _format(body: _Body) -> OfferedTool | None:
+    form = as_object(as_object(body.output_config).get("format") or body.output_format)
+    if not (schema := as_object(form.get("schema"))):
+        return None
+    return OfferedTool(as_text(schema.get("title")), schema=dumps(schema), is_counted=False)
+
+
 def _transcript_violations(turns: list[_Turn]) -> Iterator[str]:
     """Messages of one role in a row count as one, as the real API merges them."""
-    used: set[str] = set()
     answerable: dict[str, None] = {}
     answered: set[str] = set()
-    asked_at = 0
+    asked_at, may_answer = 0, True  # results must come before all else that the user sends
     for index, turn in enumerate(turns):
-        yield from turn.violations
-        if not turn.messages and (turn.role != "assistant" or index + 1 < len(turns)):
+        for violation in turn.violations:
+            yield violation.replace("{here}", f"messages.{index}")
+        is_last_reply = turn.role == "assistant" and index + 1 == len(turns)
+        if not (turn.messages or is_last_reply or turn.role == "system"):
             yield (
                 f"messages.{index}: all messages must have non-empty content except for the "
                 "optional final assistant message"
@@ -137,19 +176,27 @@ def _transcript_violations(turns: list[_Turn]) -> Iterator[str]:
             at = f"messages.{index}.content.{block}"
             if not _ID.fullmatch(use_id):
                 yield f"{at}.tool_use.id: String should match pattern '^{_ID.pattern}$'"
-            if use_id in used:
+            if use_id in answerable:
                 yield f"{at}: `tool_use` ids must be unique"
-            used.add(use_id)
             answerable[use_id] = None
-            asked_at = index
-        for block, use_id in turn.results:
-            answered.add(use_id)
+            asked_at, may_answer = index, True
+        for position, (block, use_id) in enumerate(turn.results):
+            at = f"messages.{index}.content.{block}"
             if use_id not in answerable:
                 yield (
-                    f"messages.{index}.content.{block}: unexpected `tool_use_id` found in "
-                    f"`tool_result` blocks: {use_id}. Each `tool_result` block must have a "
-                    "corresponding `tool_use` block in the previous message."
+                    f"{at}: unexpected `tool_use_id` found in `tool_result` blocks: {use_id}. Each "
+                    "`tool_result` block must have a corresponding `tool_use` block in the "
+                    "previous message."
                 )
+            elif use_id in answered:
+                yield (
+                    f"{at}: each tool_use must have a single result. Found multiple "
+                    f"`tool_result` blocks with id: {use_id}"
+                )
+            elif may_answer and block == position:
+                answered.add(use_id)
+        if turn.role == "user" and len(turn.messages) > len(turn.results):
+            may_answer = False
     yield from _unanswered(asked_at, answerable, answered)
 
 
@@ -167,6 +214,7 @@ def _system(data: bytes) -> _Turn:
 
 
 def _tools(data: bytes) -> tuple[tuple[OfferedTool, ...], list[str]]:
+    listed = [] if data == b"null" else parsing.parse_as(data, list[Object])
     tools = tuple(
         OfferedTool(
             as_text(entry.get("name") or entry.get("type")),
@@ -174,14 +222,15 @@ def _tools(data: bytes) -> tuple[tuple[OfferedTool, ...], list[str]]:
             dumps(as_object(entry.get("input_schema"))),
             bool(entry.get("cache_control")),
         )
-        for entry in ([] if data == b"null" else parsing.parse_as(data, list[Object]))
+        for entry in listed
     )
     violations = [
         f"tools.{index}.custom.name: String should match pattern '^{_NAME.pattern}$'"
         for index, tool in enumerate(tools)
         if not _NAME.fullmatch(tool.name)
     ]
-    if len({tool.name for tool in tools}) < len(tools):
+    names = [as_text(entry["name"]) for entry in listed if "name" in entry]
+    if len(set(names)) < len(names):
         violations.append("tools: Tool names must be unique.")
     return tools, violations
 

@@ -16,6 +16,7 @@ DIALECT = Dialect(
     call_prefix="call_",
     id_header="x-request-id",
     to_store=render.to_store,
+    render_token_count=lambda tokens: {"object": "response.input_tokens", "input_tokens": tokens},
     statuses=openai.STATUSES,
     render_error=openai.render_error,
     render_error_frame=render.render_error_frame,

@@ -4,6 +4,10 @@ from lab.conversation import Call, Part, Reasoning, Result
 from lab.dialects.parsing import content_parts, extra_of, unknown
 from lab.jsontext import Object, as_objects, as_text
 
+OUTPUTS = ("function_call_output", "custom_tool_call_output")
+# Tools that the vendor defines, and the client runs.
+_CLIENT_RUN = ("computer_call", "local_shell_call", "apply_patch_call", "mcp_approval_request")
+
 
 def extra_of_item(item: Object, *known: str) -> str:
     usual = ("status",) if item.get("status") == "completed" else ()
@@ -17,9 +21,23 @@ def of_item(item: Object) -> tuple[Part, ...]:
     if kind == "function_call":
         extra = extra_of_item(item, "call_id", "name", "arguments", "parsed_arguments")
         return (Call(as_text(item.get("name")), as_text(item.get("arguments")), call_id, extra),)
-    if kind == "function_call_output":
+    if kind == "custom_tool_call":
+        extra = extra_of_item(item, "call_id", "name", "input")
+        return (
+            Call(as_text(item.get("name")), as_text(item.get("input")), call_id, extra, "custom"),
+        )
+    if kind in _CLIENT_RUN or (kind.endswith("_call") and item.get("execution") == "client"):
+        arguments = extra_of_item(item, "call_id", "execution") or "{}"
+        return (Call(kind, arguments, call_id or as_text(item.get("id")), kind="built_in"),)
+    if kind in OUTPUTS:
         extra = extra_of_item(item, "call_id", "output")
         return (Result(call_id, content_parts(item.get("output")), extra=extra),)
+    is_answer = (
+        kind.endswith(("_output", "_approval_response")) and item.get("execution") != "server"
+    )
+    if is_answer and (answered := call_id or as_text(item.get("approval_request_id"))):
+        output, extra = content_parts(item.get("output")), extra_of_item(item, "call_id", "output")
+        return (Result(answered, output, extra=extra),)
     if kind == "reasoning":
         text = "\n\n".join(as_text(each.get("text")) for each in as_objects(item.get("summary")))
         extra = extra_of_item(item, "summary", "encrypted_content")

@@ -4,11 +4,13 @@ import zlib
 from collections.abc import Iterator
 
 from lab import jsontext
-from lab.conversation import Message, Reply, Usage
-from lab.dialects import openai, sse, wire
+from lab.conversation import Call, Message, Reasoning, Reply, Usage
+from lab.dialects import openai, signing, sse, wire
 from lab.dialects.wire import ApiError, Request, StampedReply
 from lab.jsontext import Object, as_object, as_objects, as_text
 
+UNSIGNED = "(unsigned)"  # in the echo: reasoning is neither stored nor asked for encrypted
+_CALLS = (("function_call", "arguments"), ("custom_tool_call", "input"))
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 
 
@@ -16,50 +18,68 @@ def _response_id(request: Request, stamped: StampedReply) -> str:
     return f"resp_{stamped.stamp}_{as_object(request.echo)['id']}"
 
 
-def _parts(stamped: StampedReply) -> Iterator[Message]:
-    """One message for each output item. Its id holds the stamp and a digest of the content."""
-    reply = stamped.reply
+def _digest(text: str) -> str:
+    return f"{zlib.crc32(text.encode()):08x}"
+
+
+def _messages(stamped: StampedReply) -> Iterator[Message]:
+    """One for each output item. Its id holds the stamp and a digest of the content."""
+    reply, stamp, led_by = stamped.reply, stamped.stamp, ""
+    if reply.reasoning:
+        led_by = f"_{_digest(reply.reasoning.text)}"
+        yield Message.of("assistant", (reply.reasoning,), id=f"rs_{stamp}{led_by}")
     if reply.text or not reply.calls:
-        digest = zlib.crc32(reply.text.encode())
-        yield Message("assistant", reply.text, id=f"msg_{stamped.stamp}_{digest:08x}")
+        yield Message("assistant", reply.text, id=f"msg_{stamp}_{_digest(reply.text)}{led_by}")
+        led_by = ""
     for position, call in enumerate(reply.calls):
-        digest = zlib.crc32(f"{call.name}{call.arguments}{call.id}".encode())
-        yield Message("assistant", calls=(call,), id=f"fc_{stamped.stamp}p{position}_{digest:08x}")
+        kind = "ctc" if call.kind == "custom" else "fc"
+        digest = _digest(f"{call.name}{call.arguments}{call.id}")
+        yield Message("assistant", calls=(call,), id=f"{kind}_{stamp}p{position}_{digest}{led_by}")
+        led_by = ""
 
 
-def to_store(request: Request, stamped: StampedReply) -> Iterator[tuple[str, tuple[Message, ...]]]:
+def to_store(request: Request, stamped: StampedReply) -> wire.Stored:
     """What later requests may refer to, by id. Instructions are not inherited."""
     echo = as_object(request.echo)
     if echo["store"]:
-        parts = list(_parts(stamped))
-        whole = Message("assistant", stamped.reply.text, stamped.reply.calls, id=parts[-1].id)
-        history = request.conversation.messages[1 if echo["instructions"] else 0 :]
-        yield from ((part.id, (part,)) for part in parts)
-        yield _response_id(request, stamped), (*history, whole)
+        items = list(_messages(stamped))
+        whole = Message.of("assistant", stamped.reply.parts, id=items[-1].id)
+        history = (*request.conversation.messages[1 if echo["instructions"] else 0 :], whole)
+        yield from ((item.id, (item,)) for item in items)
+        yield _response_id(request, stamped), history
+        if "conversation" in echo:
+            yield as_text(as_object(echo["conversation"])["id"]), history
 
 
-def _items(stamped: StampedReply) -> list[Object]:
-    items: list[Object] = []
-    for part in _parts(stamped):
-        item: Object = {"id": part.id, "status": "completed"}
-        if part.calls:
-            call = part.calls[0]
-            item |= {"type": "function_call", "call_id": call.id, "name": call.name}
-            item["arguments"] = call.arguments
-        else:
-            content: Object = (
-                {"type": "refusal", "refusal": part.text}
-                if stamped.reply.finish == "refusal"
-                else {"type": "output_text", "text": part.text, "annotations": [], "logprobs": []}
-            )
-            item |= {"type": "message", "role": "assistant", "content": [content]}
-        items.append(item)
+def _item(request: Request, stamped: StampedReply, message: Message) -> Object:
+    item: Object = {"id": message.id, "status": "completed"}
+    match message.parts:
+        case [Reasoning(text=text)]:
+            summary = [{"type": "summary_text", "text": text}]
+            item = {"id": message.id, "type": "reasoning", "summary": summary}
+            if UNSIGNED not in as_object(request.echo):
+                item["encrypted_content"] = signing.sign(stamped.stamp, text)
+            return item
+        case [Call() as call]:
+            kind, key = _CALLS[call.kind == "custom"]
+            item |= {"type": kind, "call_id": call.id, "name": call.name, key: call.arguments}
+            return item | as_object(jsontext.loads_or(call.extra, None))
+    content: Object = (
+        {"type": "refusal", "refusal": message.text}
+        if stamped.reply.finish == "refusal"
+        else {"type": "output_text", "text": message.text, "annotations": [], "logprobs": []}
+    )
+    return item | {"type": "message", "role": "assistant", "content": [content]}
+
+
+def _items(request: Request, stamped: StampedReply) -> list[Object]:
+    items = [_item(request, stamped, message) for message in _messages(stamped)]
     if stamped.reply.finish in _INCOMPLETE:
         items[-1]["status"] = "incomplete"
     return items
 
 
-def _usage(usage: Usage) -> Object:
+def _usage(usage: Usage, reasoning_tokens: int) -> Object:
     return {
         "input_tokens": usage.input,
         "input_tokens_details": {
@@ -67,13 +87,14 @@ def _usage(usage: Usage) -> Object:
             "cache_write_tokens": usage.written,
         },
         "output_tokens": usage.output,
-        "output_tokens_details": {"reasoning_tokens": 0},
+        "output_tokens_details": {"reasoning_tokens": reasoning_tokens},
         "total_tokens": usage.input + usage.output,
     }
 
 
 def _begun(request: Request, stamped: StampedReply) -> Object:
-    return as_object(request.echo) | {
+    echo = {key: value for key, value in as_object(request.echo).items() if key != UNSIGNED}
+    return echo | {
         "id": _response_id(request, stamped),
         "object": "response",
         "created_at": wire.CREATED,
@@ -86,11 +107,14 @@ def _begun(request: Request, stamped: StampedReply) -> Object:
 
 
 def _finished(request: Request, stamped: StampedReply) -> Object:
-    response = _begun(request, stamped) | {"status": "completed", "output": _items(stamped)}
+    response = _begun(request, stamped) | {
+        "status": "completed",
+        "output": _items(request, stamped),
+    }
     if reason := _INCOMPLETE.get(stamped.reply.finish):
         response |= {"status": "incomplete", "incomplete_details": {"reason": reason}}
     if stamped.usage:
-        response["usage"] = _usage(stamped.usage)
+        response["usage"] = _usage(stamped.usage, stamped.reasoning_tokens)
     return response
 
 
@@ -107,6 +131,22 @@ def _item_events(item: Object, index: int, split: wire.Split) -> tuple[list[Obje
         kind, text = "function_call_arguments", as_text(item["arguments"])
         opening = [added | {"item": item | {"status": "in_progress", "arguments": ""}}]
         closing = [{"type": f"{kind}.done", **at, "name": item["name"], "arguments": text}]
+    elif item["type"] == "custom_tool_call":
+        kind, text = "custom_tool_call_input", as_text(item["input"])
+        opening = [added | {"item": item | {"status": "in_progress", "input": ""}}]
+        closing = [{"type": f"{kind}.done", **at, "input": text}]
+    elif item["type"] == "reasoning":
+        part = as_objects(item["summary"])[0]
+        kind, text = "reasoning_summary_text", as_text(part["text"])
+        at["summary_index"] = 0
+        opening = [
+            added | {"item": item | {"summary": []}},
+            {"type": "reasoning_summary_part.added", **at, "part": part | {"text": ""}},
+        ]
+        closing = [
+            {"type": f"{kind}.done", **at, "text": text},
+            {"type": "reasoning_summary_part.done", **at, "part": part},
+        ]
     else:
         part = as_objects(item["content"])[0]
         kind = as_text(part["type"])

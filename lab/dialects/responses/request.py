@@ -10,19 +10,22 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from lab.conversation import Call, Conversation, Message, OfferedTool, Result, Unknown
+from lab.conversation import Call, Conversation, Message, OfferedTool, Reasoning, Result, Unknown
 from lab.dialects import openai, parsing, wire
-from lab.dialects.responses import parts
+from lab.dialects.responses import parts, rules
+from lab.dialects.responses.render import UNSIGNED
+from lab.dialects.responses.rules import Item
 from lab.dialects.wire import ApiError, InvalidRequest, Request
-from lab.jsontext import Object, as_object, as_text, encode, loads
+from lab.jsontext import Object, as_list, as_object, as_objects, as_text, encode, loads
 from lab.memo import Memo
-
-_MAX_CALL_ID = 64
-_MAX_OUTPUT = 10_485_760
 
 
 class _Body(Struct):
-    model: str
+    model: str | None = None
+    conversation: object = None
+    prompt: object = None
+    include: object = None
+    truncation: object = None
     input: str | list[Raw] | None = None
     instructions: str | None = None
     previous_response_id: str | None = None
@@ -40,7 +43,7 @@ class _Body(Struct):
 
 class _Said(Struct):
     role: Literal["system", "developer", "user", "assistant"]
-    content: str | list[Object]
+    content: str | list[Object] | None = None
 
 
 class _Called(Struct):
@@ -51,7 +54,7 @@ class _Called(Struct):
 
 class _Output(Struct):
     call_id: str
-    output: str | list[Object]
+    output: object = None
 
 
 _SHAPES = {"message": _Said, "function_call": _Called, "function_call_output": _Output}
@@ -59,31 +62,42 @@ _SHAPES = {"message": _Said, "function_call": _Called, "function_call_output": _
 
 def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Request:
     body = parsing.parse_body(data, _DECODER, "input")
-    if body.input is None and not body.previous_response_id:
+    if body.input is None and not (body.previous_response_id or body.conversation or body.prompt):
         cause = "Missing required parameter: 'input'."
         raise InvalidRequest(ApiError(cause, "input", "missing_required_parameter"))
     messages = [Message("system", body.instructions)] if body.instructions else []
     if previous := body.previous_response_id:
         if (earlier := recall(previous)) is None:
             cause = f"Previous response with id {previous!r} not found."
-            raise InvalidRequest(
-                ApiError(cause, "previous_response_id", "previous_response_not_found")
-            )
+            error = ApiError(cause, "previous_response_id", "previous_response_not_found")
+            raise InvalidRequest(error)
         messages += earlier
-    violations: list[ApiError] = []
+    conversation_id = as_text(body.conversation) or as_text(as_object(body.conversation).get("id"))
+    if conversation_id:  # one that the lab has not seen is taken as new
+        messages += recall(conversation_id) or ()
+    items: list[Item] = []
     if isinstance(body.input, str):
         messages.append(Message("user", body.input))
     else:
         items = _ITEMS.read(body.input or [], len(data))
-        violations += _item_violations(items)
         messages += _as_messages(_recalled(items, recall))
-    tools, echoed = parsing.read_field(body.tools, _TOOLS, "tools")
+    tools, echoed, lax_tools = parsing.read_field(body.tools, _TOOLS, "tools")
+    form, lax_form = parsing.read_field(body.text, _FORMATS, "text")
+    model = openai.model_of("" if body.prompt and body.model is None else body.model, route)
+    ranges = openai.out_of_range(body.temperature, "temperature", 2)
+    refused, doubts = openai.sorted_out(model, [*lax_tools, *lax_form, *ranges])
+    is_whole = not conversation_id or recall(conversation_id) is not None
+    violations = [
+        *rules.item_violations(items, body.store is not False),
+        *rules.pairing_violations(messages, items, is_whole),
+        *refused,
+    ]
     conversation = Conversation(
         tuple(messages),
-        tools,
-        body.model,
+        tools + tuple(tool for item in items for tool in item.tools),
+        model,
         *openai.tool_choice(body.tool_choice),
-        parsing.read_field(body.text, _FORMATS, "text"),
+        form,
         body.max_output_tokens,
     )
     echo: Object = {
@@ -99,43 +113,54 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
         "metadata": body.metadata or {},
         "store": body.store is not False,
     }
+    if conversation_id:
+        echo["conversation"] = {"id": conversation_id}
+    if body.store is False and "reasoning.encrypted_content" not in as_list(body.include):
+        echo[UNSIGNED] = True
     return Request(
         conversation,
         bool(body.stream),
-        [*violations, *_pairing(messages)],
+        violations,
         echo=echo,
         previous_id=body.previous_response_id or "",
         parallel_calls=body.parallel_tool_calls is not False,
+        doubts=doubts,
+        may_truncate=body.truncation == "auto",
     )
 
 
-def _item(data: bytes) -> tuple[str, Message]:
+def _item(data: bytes) -> Item:
     item = parsing.parse_as(data, Object)
     item_id = as_text(item.get("id"))
     kind = as_text(item.get("type")) or ("item_reference" if set(item) == {"id"} else "message")
+    if kind == "item_reference" and item_id.startswith("rs_"):
+        return Item("reasoning", Message.of("assistant", (Reasoning(),), id=item_id))
     if kind == "item_reference":
         # The id of one of our own calls holds its call id, so a restart loses only the arguments.
-        is_own_call = item_id.startswith("fc_lab")
+        is_own_call = item_id.startswith(("fc_lab", "ctc_lab"))
         calls = (Call("", id="call_" + item_id.split("_")[1]),) if is_own_call else ()
-        return kind, Message("assistant", calls=calls, id=item_id)
+        return Item(kind, Message("assistant", calls=calls, id=item_id))
     if kind in _SHAPES:
         msgspec.convert(item, _SHAPES[kind])
     found = parts.of_item(item)
     if kind == "message":
         role = openai.ROLES[as_text(item["role"])]
         known = ("content", "role") if role == item["role"] else ("content",)
-        return kind, Message.of(role, found, id=item_id, extra=parts.extra_of_item(item, *known))
+        extra = parts.extra_of_item(item, *known)
+        return Item(kind, Message.of(role, found, id=item_id, extra=extra))
+    adds_tools = kind in ("additional_tools", "tool_search_output")
+    tools = tuple(_offered(as_objects(item.get("tools")), False)) if adds_tools else ()
     if isinstance(found[0], Result):
-        return kind, replace(Message.of_result(found[0]), id=item_id)
+        return Item(kind, replace(Message.of_result(found[0]), id=item_id), tools)
     if isinstance(found[0], Unknown):
-        return kind, Message.of("user", found)  # it is billed as an empty message
-    return kind, Message.of("assistant", found, id=item_id)
+        return Item(kind, Message.of("user", found), tools)  # it is billed as an empty message
+    return Item(kind, Message.of("assistant", found, id=item_id))
 
 
-def _recalled(items: list[tuple[str, Message]], recall: wire.Recall) -> Iterator[Message]:
+def _recalled(items: list[Item], recall: wire.Recall) -> Iterator[Message]:
     """The items with references looked up, and with reasoning joined to the item that it led to."""
     reasoning: list[Message] = []
-    for kind, message in items:
+    for kind, message, _ in items:
         if kind == "item_reference":
             message = (recall(message.id) or (message,))[0]
         if kind == "reasoning":
@@ -158,57 +183,36 @@ def _as_messages(items: Iterable[Message]) -> Iterator[Message]:
             yield from run
 
 
-def _item_violations(items: list[tuple[str, Message]]) -> Iterator[ApiError]:
-    for index, (kind, message) in enumerate(items):
-        if kind == "reasoning":
-            follower = items[index + 1][1] if index + 1 < len(items) else None
-            if follower is None or not (follower.role == "assistant" or follower.opaque):
-                yield ApiError(
-                    f"Item {message.id!r} of type 'reasoning' was provided without its "
-                    "required following item.",
-                    "input",
-                )
-        elif kind == "function_call_output":
-            if not message.call_id:
-                param = f"input[{index}].call_id"
-                yield ApiError(f"Invalid '{param}': empty string.", param, "empty_string")
-            if violation := openai.too_long(
-                message.call_id, _MAX_CALL_ID, f"input[{index}].call_id"
-            ):
-                yield violation
-            if violation := openai.too_long(message.text, _MAX_OUTPUT, f"input[{index}].output"):
-                yield violation
-
-
-def _pairing(messages: list[Message]) -> Iterator[ApiError]:
-    waiting: dict[str, bool] = {}
-    for message in messages:
-        for call in message.calls:
-            waiting[call.id] = True
-        if message.role == "tool":
-            if message.call_id not in waiting:
-                cause = "No tool call found for function call output with call_id"
-                yield ApiError(f"{cause} {message.call_id}.", "input")
-            waiting[message.call_id] = False
-    for call_id, is_waiting in waiting.items():
-        if is_waiting:
-            yield ApiError(f"No tool output found for function call {call_id}.", "input")
-
-
-def _tools(data: bytes) -> tuple[tuple[OfferedTool, ...], Raw]:
+def _tools(data: bytes) -> tuple[tuple[OfferedTool, ...], Raw, list[ApiError]]:
+    """The tools, the same as the response repeats them, and what OpenAI refuses in them."""
     listed = [] if data == b"null" else parsing.parse_as(data, list[Object])
-    functions = [entry for entry in listed if entry.get("type") == "function"]
-    for entry in functions:
-        if not as_text(entry.get("name")):
-            raise ValueError(f"missing required parameter 'tools[{listed.index(entry)}].name'")
-        entry.setdefault("strict", True)
-        entry.setdefault("parameters", None)
-    return tuple(map(openai.offered, functions)), Raw(encode(listed))
+    lax = []
+    for index, entry in enumerate(listed):
+        if entry.get("type") == "function":
+            if not as_text(entry.get("name")):
+                raise ValueError(f"missing required parameter 'tools[{index}].name'")
+            lax += openai.not_strict(entry, "parameters", f"tools[{index}].parameters")
+            entry.setdefault("strict", True)
+            entry.setdefault("parameters", None)
+    return tuple(_offered(listed, is_counted=True)), Raw(encode(listed)), lax
 
 
-def _format(data: bytes) -> OfferedTool | None:
+def _offered(listed: list[Object], is_counted: bool, namespace: str = "") -> Iterator[OfferedTool]:
+    for entry in listed:
+        kind, tool = entry.get("type"), openai.offered(entry)
+        if kind == "namespace":
+            yield from _offered(as_objects(entry.get("tools")), False, tool.name)
+        elif kind == "custom":
+            yield replace(tool, kind="custom", namespace=namespace, is_counted=False)
+        elif kind == "function":
+            yield replace(tool, namespace=namespace, is_counted=is_counted)
+
+
+def _format(data: bytes) -> tuple[OfferedTool | None, list[ApiError]]:
     form = as_object(as_object(loads(data)).get("format"))
-    return openai.offered(form, "schema") if form.get("type") == "json_schema" else None
+    if form.get("type") != "json_schema":
+        return None, []
+    return openai.offered(form, "schema"), openai.not_strict(form, "schema", "text.format.schema")
 
 
 _DECODER = msgspec.json.Decoder(_Body)

@@ -12,7 +12,10 @@ from lab.dialects.wire import ParsedResponse
 from lab.jsontext import Object, as_count, as_object, as_objects, as_text
 
 _ENDS = ("response.completed", "response.incomplete", "response.failed")
-_DELTAS = ("response.output_text.delta", "response.function_call_arguments.delta")
+_DELTAS = tuple(
+    f"response.{kind}.delta"
+    for kind in ("output_text", "function_call_arguments", "custom_tool_call_input")
+)
 
 
 def parse_response(body: Object) -> ParsedResponse:
@@ -59,7 +62,9 @@ def parse_stream(events: Iterable[Object]) -> ParsedResponse:
     for index, texts in pieces.items():
         text = "".join(texts)
         item = items.get(index, {})
-        is_call = item.get("type") == "function_call"
-        items[index] = item | ({"arguments": text} if is_call else {"content": [{"text": text}]})
+        key = {"function_call": "arguments", "custom_tool_call": "input"}.get(
+            as_text(item.get("type"))
+        )
+        items[index] = item | ({key: text} if key else {"content": [{"text": text}]})
     parsed = parse_response(response | {"output": response.get("output") or list(items.values())})
     return replace(parsed, error=error or parsed.error, whole=ended)

@@ -1,0 +1,56 @@
+"""OpenAI's embeddings."""
+
+import base64
+import struct
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from lab import jsontext, limits
+from lab.dialects import openai, parsing
+from lab.dialects.wire import EmbeddingRequest, Embeddings, Route
+
+_MOST_INPUTS = 2048
+
+
+class _Body(Struct):
+    input: str | list[str | int | list[int]]
+    model: str | None = None
+    encoding_format: Literal["float", "base64"] | None = None
+    dimensions: Annotated[int, Meta(ge=1, le=limits.DIMENSIONS)] | None = None
+
+
+def _parse_request(data: bytes, route: Route) -> EmbeddingRequest:
+    body = parsing.parse_body(data, _DECODER)
+    model = openai.model_of(body.model, route)
+    given = [body.input] if isinstance(body.input, str) else body.input
+    ids = [each for each in given if isinstance(each, int)]
+    inputs: list[str | list[int]] = [each for each in given if not isinstance(each, int)]
+    if ids and inputs:
+        raise parsing.invalid("input", "token ids cannot stand beside other inputs")
+    inputs = inputs or [ids]
+    if not all(inputs):
+        raise parsing.invalid("input", "an input cannot be empty")
+    if len(inputs) > _MOST_INPUTS:
+        raise parsing.invalid("input", f"array length must be {_MOST_INPUTS} or less")
+    usual = 3072 if model.endswith("-3-large") else 1536
+    return EmbeddingRequest(model, inputs, body.dimensions or usual, {"as": body.encoding_format})
+
+
+def _render_response(request: EmbeddingRequest, vectors: list[list[float]], tokens: int) -> bytes:
+    def written(vector: list[float]) -> object:
+        if request.echo["as"] != "base64":
+            return vector
+        return base64.b64encode(struct.pack(f"<{len(vector)}f", *vector)).decode()
+
+    data = [
+        {"object": "embedding", "index": index, "embedding": written(vector)}
+        for index, vector in enumerate(vectors)
+    ]
+    usage = {"prompt_tokens": tokens, "total_tokens": tokens}
+    return jsontext.encode({"object": "list", "data": data, "model": request.model, "usage": usage})
+
+
+_DECODER = msgspec.json.Decoder(_Body)
+EMBEDDINGS = Embeddings(_parse_request, _render_response)

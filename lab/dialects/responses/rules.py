@@ -1,0 +1,108 @@
+"""What the real Responses API refuses in a list of items."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from lab.conversation import Call, Message, OfferedTool, Reasoning
+from lab.dialects import openai, signing
+from lab.dialects.responses.parts import OUTPUTS
+from lab.dialects.wire import ApiError
+
+_MAX_CALL_ID = 64
+_MAX_OUTPUT = 10_485_760
+_VENDORS_IDS = ("msg_", "fc_", "rs_", "ctc_")
+# The id of the item that follows the lab's own reasoning ends in the digest of that reasoning.
+_AFTER_REASONING = re.compile(r"[a-z]+_(lab\d+t\d+)(?:p0)?_\w{8}_(\w{8})")
+
+
+class Item(NamedTuple):
+    kind: str
+    message: Message
+    tools: tuple[OfferedTool, ...] = ()  # that it offers from here on
+
+
+def item_violations(items: Sequence[Item], is_stored: bool) -> Iterator[ApiError]:
+    seen: set[str] = set()
+    for index, (kind, message, _) in enumerate(items):
+        if kind in OUTPUTS:
+            yield from _output(message, f"input[{index}]")
+        if not message.id:
+            if kind == "reasoning":
+                yield from _reasoning(message, items[index + 1 : index + 2], is_stored)
+            continue
+        if message.id in seen and message.id.startswith(_VENDORS_IDS):
+            cause = "Remove duplicate items from your input and try again."
+            yield ApiError(f"Duplicate item found with id {message.id}. {cause}", "input")
+        if kind == "reasoning":
+            yield from _reasoning(message, items[index + 1 : index + 2], is_stored)
+        elif kind == "item_reference" and not is_stored and "_lab" in message.id:
+            yield _not_stored(message.id)
+        elif (led := _AFTER_REASONING.fullmatch(message.id)) and (
+            needed := f"rs_{led[1]}_{led[2]}"
+        ) not in seen:
+            cause = f"was provided without its required 'reasoning' item: {needed!r}"
+            yield ApiError(f"Item {message.id!r} of type {kind!r} {cause}.", "input")
+        seen.add(message.id)
+
+
+def _output(message: Message, place: str) -> Iterator[ApiError]:
+    param = f"{place}.call_id"
+    if not message.call_id:
+        yield ApiError(f"Invalid '{param}': empty string.", param, "empty_string")
+    too_long = (
+        openai.too_long(message.call_id, _MAX_CALL_ID, param),
+        openai.too_long(message.text, _MAX_OUTPUT, f"{place}.output"),
+    )
+    yield from filter(None, too_long)
+
+
+def _reasoning(message: Message, following: Sequence[Item], is_stored: bool) -> Iterator[ApiError]:
+    signature = next((p.signature for p in message.parts if isinstance(p, Reasoning)), "")
+    checked, is_ours = signing.check(signature), message.id.startswith("rs_lab")
+    if signature and (is_ours or checked.is_ours) and not checked.stamp:
+        yield ApiError(
+            f"The encrypted content for item {message.id} could not be verified. Reason: "
+            "Encrypted content could not be decrypted or parsed.",
+            code="invalid_encrypted_content",
+        )
+    if is_ours and not (signature or is_stored):
+        yield _not_stored(message.id)
+    kind, follower, _ = following[0] if following else ("", Message("user"), ())
+    is_followed = follower.role == "assistant" or follower.opaque
+    # Other servers give their reasoning other ids, and take any follower.
+    lost_its_id = kind == "message" and not follower.id and message.id.startswith("rs_")
+    if not is_followed or lost_its_id:
+        cause = "was provided without its required following item"
+        yield ApiError(f"Item {message.id!r} of type 'reasoning' {cause}.", "input")
+
+
+def _not_stored(item_id: str) -> ApiError:
+    cause = "Items are not persisted when `store` is set to false."
+    return ApiError(f"Item with id {item_id!r} not found. {cause}", "input", status=404)
+
+
+def pairing_violations(
+    messages: Sequence[Message], items: Sequence[Item], is_whole: bool
+) -> Iterator[ApiError]:
+    """Unless the history `is_whole`, a call may be in a part that only the provider has."""
+    asked: dict[str, Call] = {}
+    waiting: dict[str, Call] = {}
+    for message in messages:
+        for call in message.calls:
+            asked[call.id] = waiting[call.id] = call
+        if message.role == "tool":
+            if is_whole and message.call_id not in asked:
+                yield from _unasked(message, items)
+            waiting.pop(message.call_id, None)
+    for call in waiting.values():
+        if call.kind != "built_in":
+            kind = "custom tool" if call.kind == "custom" else "function"
+            yield ApiError(f"No tool output found for {kind} call {call.id}.", "input")
+
+
+def _unasked(result: Message, items: Sequence[Item]) -> Iterator[ApiError]:
+    kind = next((item.kind for item in items if item.message is result), OUTPUTS[0])
+    if kind in OUTPUTS:
+        cause = f"No tool call found for {kind.replace('_', ' ')} with call_id {result.call_id}."
+        yield ApiError(cause, "input")

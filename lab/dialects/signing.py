@@ -1,0 +1,44 @@
+"""The signatures on the lab's reasoning. Each can be checked from itself, with no state."""
+
+import base64
+import binascii
+import hashlib
+import re
+from typing import NamedTuple
+
+_MARK = b"looplab."  # at both ends, so that a signature that was cut or edited is still known
+_WHOLE = re.compile(rb"looplab\.(\w+)\.(\w{8})\.(.{18})looplab\.", re.DOTALL)
+
+
+class Checked(NamedTuple):
+    is_ours: bool
+    stamp: str = ""  # empty unless the signature is ours and whole
+    fits_text: bool = False
+
+
+def _signed(stamp: str, digest: str) -> bytes:
+    head = f"{stamp}.{digest}.".encode()
+    # The first bytes are `+` and `/` in base64, which clients send back in another alphabet.
+    return _MARK + head + b"\xfb\xff\xfe" * 2 + hashlib.sha256(head).digest()[:12] + _MARK
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:8]
+
+
+def sign(stamp: str, text: str) -> str:
+    return base64.b64encode(_signed(stamp, _digest(text))).decode()
+
+
+def check(signature: str, text: str = "") -> Checked:
+    """Takes either base64 alphabet, with or without padding."""
+    letters = signature.rstrip("=").replace("-", "+").replace("_", "/")
+    try:
+        data = base64.b64decode(letters + "=" * (-len(letters) % 4), validate=True)
+    except (binascii.Error, ValueError):
+        data = b""
+    found = _WHOLE.fullmatch(data)
+    is_exact = base64.b64encode(data).decode().rstrip("=") == letters
+    if found and is_exact and data == _signed(stamp := found[1].decode(), found[2].decode()):
+        return Checked(True, stamp, found[2].decode() == _digest(text))
+    return Checked(_MARK in data or base64.b64encode(_MARK[:6]).decode() in signature)

@@ -1,0 +1,61 @@
+"""A script's answers to requests for embeddings."""
+
+from decimal import Decimal
+
+from lab import limits
+from lab.billing import tokens
+from lab.billing.prices import Prices, Tariff
+from lab.conversation import Conversation, Usage
+from lab.dialects.wire import (
+    ApiError,
+    Embeddings,
+    HttpResponse,
+    InvalidRequest,
+    Request,
+)
+from lab.provider import delivery
+from lab.provider.source import HttpRequest
+from lab.script import embeddings
+from lab.script.model import Script
+from lab.script.schedule import for_attempt
+from lab.threads import in_thread
+from lab.trace import capture
+
+_TARIFF = Tariff(Prices(Decimal("0.02"), Decimal("0.02"), Decimal(0)))
+
+
+class Embedder:
+    def __init__(self, script: Script) -> None:
+        self._script = script
+        self._attempts = 0
+        self._fired: set[int] = set()
+
+    async def respond(self, codec: Embeddings, request: HttpRequest) -> HttpResponse:
+        asked = codec.parse_request(request.data, request.route)
+        if len(asked.inputs) * asked.dimensions > limits.EMBEDDED_VALUES:
+            cause = (
+                f"The vectors would be over the lab's limit of {limits.EMBEDDED_VALUES:,} values."
+            )
+            raise InvalidRequest(ApiError(cause))
+        size = sum(
+            tokens.count_once(each) if isinstance(each, str) else len(each) for each in asked.inputs
+        )
+        fault = for_attempt(self._script.embedding_faults, self._attempts)
+        self._attempts += 1
+        plain = Request(Conversation((), model=asked.model), False, [])
+        response = fault and delivery.instead_of_reply(request.route.dialect, plain, size, fault)
+        if not response:
+            vectors = await in_thread(
+                lambda: [embeddings.vector(each, asked.dimensions) for each in asked.inputs]
+            )
+            response = delivery.plain(codec.render_response(asked, vectors, size), fault)
+            response.usage, response.charge = Usage(size), _TARIFF.charge
+        if fault:
+            self._fired.add(id(fault))
+            response.headers[capture.FAULT_HEADER] = fault.name
+        return response
+
+    def gaps(self) -> list[str]:
+        unfired = (fault for fault in self._script.embedding_faults if id(fault) not in self._fired)
+        place = f"{self._script.place(0)}, embeddings"
+        return [f"{place}: the fault {fault.name} never fired" for fault in unfired]
