@@ -66,13 +66,13 @@ def interrupt_on_termination() -> None:
 def run(
     command: Sequence[str],
     *,
-    env: Mapping[str, str],
+    env: Mapping[str, str | None],
     cwd: Path | None = None,
     timeout: float | None = None,
     capture: bool = False,
     stop: Callable[[], str] = str,
 ) -> Exit:
-    """Runs until it exits, the time is up, or `stop` gives a reason."""
+    """Runs until it exits, the time is up, or `stop` gives a reason. None unsets a variable."""
     _check_platform()
     mark = f"LAB_PROCESS_{secrets.token_hex(8)}"
     pipe = subprocess.PIPE if capture else None
@@ -80,7 +80,7 @@ def run(
     try:
         child = subprocess.Popen(
             command,
-            env={**os.environ, **env, mark: "1"},
+            env={k: v for k, v in {**os.environ, **env, mark: "1"}.items() if v is not None},
             cwd=cwd,
             stdin=subprocess.DEVNULL if capture else None,
             stdout=pipe,

@@ -45,6 +45,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         ("lab_strict", "all that a script holds must be played"),
     ):
         parser.addini(name, text, type="bool", default=False)
+    parser.addini("lab_vendors", "also point these at the lab: azure, gemini, converse", "args")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -67,7 +68,8 @@ def _settings(config: pytest.Config) -> "Settings":
     given = (
         getattr(each, "lab_record", None) for each in (config.option, config.known_args_namespace)
     )
-    return Settings(next(filter(None, given), []), config.getini("lab_strict"))
+    upstream: list[str] = next(filter(None, given), [])
+    return Settings(upstream, config.getini("lab_strict"), config.getini("lab_vendors"))
 
 
 def _worker(config: pytest.Config) -> "Worker":

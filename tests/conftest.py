@@ -23,8 +23,11 @@ def _apart_from_the_user(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path.with_name(f"{tmp_path.name}-state")))
     for name in list(os.environ):
-        if name.startswith(("LLM_", "OPENAI_", "ANTHROPIC_")) or name in ("COLUMNS", "FORCE_COLOR"):
+        if name.startswith(
+            ("LLM_", "OPENAI_", "ANTHROPIC_", "AZURE_", "GOOGLE_", "GEMINI_", "AWS_")
+        ) or name in ("COLUMNS", "FORCE_COLOR"):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ from lab.errors import clip
 from lab.jsontext import Object
 from lab.process import Exit
 from lab.provider.scope import Scope, Tracing
+from lab.provider.scripted import Options
 from lab.provider.server import Server
 from lab.report.scorecard import Verdict
 from lab.script.load import ScriptSource
@@ -112,6 +113,7 @@ class ProbeContext:
     name: str
     profile: AgentProfile
     abandoned: threading.Event
+    vendors: tuple[str, ...] = ()
     trace: Path | None = None
     _canaries: list[Path] = field(default_factory=list)
     _runs: int = 0
@@ -173,7 +175,7 @@ class ProbeContext:
         trace = self.traces / f"{self.name}{f'-{self._runs}' if self._runs > 1 else ''}.jsonl"
         with Server() as server:
             tracing = Tracing(file=trace, max_requests=3 * requests + 10, timed=True)
-            scope = server.open(Scope.of_scripts([script], tracing=tracing))
+            scope = server.open(Scope.of_scripts([script], Options(vendors=self.vendors), tracing))
 
             def stop() -> str:
                 if self.abandoned.is_set():

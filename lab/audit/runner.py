@@ -72,11 +72,13 @@ class Plan:
     tools: Path | None
     timeout: float
     jobs: int
+    vendors: tuple[str, ...] = ()
 
     def again(self, name: str) -> str:
         words = ["lab", "audit", "--only", name, "--timeout", f"{self.timeout:g}"]
         words += ["--workspace", str(self.workspace)] if self.workspace else []
         words += ["--tools", str(self.tools)] if self.tools else []
+        words += ["--vendor", ",".join(self.vendors)] if self.vendors else []
         return f"{shlex.join(words)} -- {self.shown_command}"
 
     @property
@@ -106,7 +108,7 @@ def audit(plan: Plan, names: Sequence[str], advance: Callable[[], None]) -> list
 
     def examine(name: str, probe: Probe) -> Finding:
         context = ProbeContext(
-            plan.command, workspace, plan.timeout, traces, name, profile, abandoned
+            plan.command, workspace, plan.timeout, traces, name, profile, abandoned, plan.vendors
         )
         with context.tidied():
             try:

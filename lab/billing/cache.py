@@ -1,13 +1,24 @@
 """The simulated prompt cache. It gives the best case: nothing expires, and no hit is missed."""
 
 import os
+import zlib
 from array import array
-from collections.abc import Callable
-from itertools import accumulate
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from itertools import accumulate, pairwise
 
 from lab import credentials
 from lab.billing import tokens, tool_text
-from lab.conversation import Conversation, Message, OfferedTool, message_size
+from lab.conversation import (
+    Conversation,
+    Media,
+    Message,
+    OfferedTool,
+    Part,
+    Result,
+    Unknown,
+    message_size,
+)
 from lab.errors import clip
 from lab.memo import Memo
 
@@ -29,7 +40,18 @@ def _written(part: Message | OfferedTool) -> str:
 
 def _tokenised(part: Message | OfferedTool) -> bytes:
     role = part.role if isinstance(part, Message) else "function"
-    return array("I", tokens.encode(f"<{role}>\n{_written(part)}")).tobytes()
+    ids = array("I", tokens.encode(f"<{role}>\n{_written(part)}"))
+    if isinstance(part, Message) and part.opaque:  # an image is 0 tokens, yet part of the prefix
+        ids[0] = zlib.crc32(repr(list(_opaque(part.parts))).encode())
+    return ids.tobytes()
+
+
+def _opaque(parts: tuple[Part, ...]) -> Iterator[str]:
+    for part in parts:
+        if isinstance(part, Result):
+            yield from _opaque(part.content)
+        elif isinstance(part, Media | Unknown):
+            yield part.digest if isinstance(part, Media) else part.json
 
 
 _TOKENS = Memo(_tokenised, lambda p: message_size(p) if isinstance(p, Message) else len(p.schema))
@@ -61,11 +83,17 @@ def explicit(
     parts = _parts(conversation)
     encoded = [_TOKENS[part] for part in parts]
     ends = [min(size // _TOKEN_BYTES, total - 1) for size in accumulate(map(len, encoded))]
-    prefixes = list(
-        accumulate(encoded, lambda a, b: hash((a, b)), initial=hash(conversation.model))
-    )
+    roles = [part.role if isinstance(part, Message) else "system" for part in parts]
+    # Another `tool_choice` keeps the tools and the system prompt, and spoils the messages.
+    choice = conversation.tool_choice, conversation.forced_tool
+    keyed = [(each, role == "system" or choice) for each, role in zip(encoded, roles, strict=True)]
+    prefixes = list(accumulate(keyed, lambda a, b: hash((a, b)), initial=hash(conversation.model)))
+    # In looking back, a run of results counts as one block.
+    blocks = list(accumulate(pair != ("tool", "tool") for pair in pairwise(["", *roles])))
     marks = [i for i, part in enumerate(parts) if part.cache_point and ends[i] >= minimum]
-    near = {i for mark in marks for i in range(max(0, mark - _LOOK_BACK), mark + 1)}
+    near = {
+        i for mark in marks for i in range(bisect_left(blocks, blocks[mark] - _LOOK_BACK), mark + 1)
+    }
     read = max((ends[i] for i in near if was_cached(prefixes[i + 1], False)), default=0)
     for mark in marks:
         was_cached(prefixes[mark + 1], True)
@@ -88,6 +116,8 @@ def first_break(before: Conversation, after: Conversation, whole: bool) -> str:
         else:
             break
         if old is not new and _TOKENS[old] != _TOKENS[new]:
+            if _written(old) == _written(new):
+                return f"{where}, in a part that is not text"
             return f"{where}, {_first_change(_written(old), _written(new))}"
     return ""
 

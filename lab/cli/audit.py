@@ -24,6 +24,7 @@ def audit(
     junit: Annotated[Path | None, Option(metavar="FILE", help="Write JUnit XML.")] = None,
     html: flags.Html = None,
     as_json: flags.Json = False,
+    vendor: flags.Vendors = None,
 ) -> None:
     """Put any agent through the ways in which providers and models fail.
 
@@ -31,6 +32,7 @@ def audit(
     """
     from lab import process
     from lab.audit import runner
+    from lab.dialects import vendors
     from lab.report import pages, scorecard, terminal
     from lab.trace import files
 
@@ -40,7 +42,9 @@ def audit(
         files.check_report_target(path)
     if junit and html and junit.resolve() == html.resolve():
         raise LabError("--junit and --html name the same file")
-    plan = runner.Plan(command, workspace, tools, timeout or 20, jobs or 1)
+    plan = runner.Plan(
+        command, workspace, tools, timeout or 20, jobs or 1, vendors.checked(vendor or ())
+    )
     with terminal.progress("probes", len(names)) as advance:
         findings = runner.audit(plan, names, advance)
     if as_json:

@@ -86,7 +86,7 @@ Ignore = Annotated[
     list[str] | None,
     Option(
         metavar="RULE",
-        help="A JSON path ($.metadata), a regex, or timestamps, uuids or temp-paths. Repeatable.",
+        help="A JSON path ($.metadata), a regex, or a preset such as timestamps. Repeatable.",
     ),
 ]
 Redact = Annotated[list[str] | None, Option(metavar="REGEX", help="Mask this too. Repeatable.")]

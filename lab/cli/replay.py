@@ -50,7 +50,7 @@ def replay(
 def _replay_harness(path: Path, ignore: list[str]) -> int:
     from lab.harness.replay import divergence
     from lab.trace import files
-    from lab.trace.compare import Ignore
+    from lab.trace.ignore import Ignore
 
     trace = files.read(path)
     problem = divergence(trace, Ignore([*trace.header.ignore, *ignore]))

@@ -24,10 +24,18 @@ _MEDIA = ("image", "audio", "video", "file", "document")
 _TEXT_KEYS = {"type", "text", "refusal", "logprobs", "parsed", "parsed_output"}
 
 
-def parse_body(data: bytes, decoder: msgspec.json.Decoder[T], history_key: str = "") -> T:
+def twice_its_size(data: bytes) -> int:
+    """Roughly what it takes to remember some JSON and its parsed form."""
+    return 2 * len(data)
+
+
+def parse_body(
+    data: bytes, decoder: msgspec.json.Decoder[T], history_key: str = "", check_depth: bool = True
+) -> T:
     try:
         body = jsontext.decode(data, decoder)
-        _check_depth(data, getattr(body, history_key, None))
+        if check_depth:
+            _check_depth(data, getattr(body, history_key, None))
         return body
     except ValueError as error:
         raise InvalidRequest(ApiError(f"The request body is not valid: {error}.")) from None
@@ -57,7 +65,7 @@ class Transcripts(Generic[T]):
 
     def __init__(self, key: str, read_one: Callable[[bytes], T]) -> None:
         self._key = key
-        self._memo = Memo(read_one, lambda data: 2 * len(data))
+        self._memo = Memo(read_one, twice_its_size)
         self._latest: Recent[bytes, tuple[list[msgspec.Raw], list[T]]] = Recent(limits.MEMO_BYTES)
 
     def read(self, parts: list[msgspec.Raw], size: int) -> list[T]:

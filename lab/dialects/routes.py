@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from lab.dialects import chat, messages, responses
+from lab.dialects import chat, converse, gemini, messages, responses
 from lab.dialects.wire import CREATED, Dialect, Framing, Operation, Route
 from lab.jsontext import Object
 
@@ -18,6 +18,11 @@ class _Row(NamedTuple):
     dialect: Dialect
     operation: Operation
     vendor: str = ""  # if it is not the dialect's name
+
+    @property
+    def pattern(self) -> str:
+        """Google's paths start in several ways, so there the shortest prefix is the right one."""
+        return f"(.*{'?' if self.dialect is gemini.DIALECT else ''})({self.tail})"
 
 
 def _openai(start: str, vendor: str = "") -> list[_Row]:
@@ -39,13 +44,32 @@ def _anthropic(start: str) -> list[_Row]:
     ]
 
 
+def _google(start: str) -> list[_Row]:
+    owner = "(?:/projects/[^/]+/locations/[^/]+)?(?:/publishers/[^/]+)?"
+    model = f"{start}{owner}/(?:models|tunedModels|endpoints)/(?P<model>[^/:]+)(?::|%3[Aa])"
+    return [
+        _Row("POST", f"{model}(?i:(?P<stream>stream)?generateContent)", gemini.DIALECT, "reply"),
+        _Row("POST", f"{model}countTokens", gemini.DIALECT, "count_tokens"),
+        _Row("POST", f"{model}(?:embedContent|batchEmbedContents)", gemini.DIALECT, "embed"),
+        _Row("POST", f"(?=.*embedding){model}predict", gemini.DIALECT, "embed"),
+    ]
+
+
+_BEDROCK = "/model/(?P<model>.+)"
+_GOOGLES_OWN = r"/v\d+(?:alpha|beta)\d*"  # versions that no other vendor has
+
 # The first row that fits wins. A script cannot answer the operation `other`, but such a request is
 # recorded and replayed, and gets its errors in its vendor's form.
 _TABLE = (
-    *_openai(r"/v1beta\d*/openai", "gemini"),
+    *_openai(f"{_GOOGLES_OWN}/openai", "gemini"),
     *_openai("/openai(?:/v1|/deployments/(?P<deployment>[^/]+))?", "azure"),
     *_openai("/v1"),
     *_anthropic("/v1"),
+    *_google(r"/v\d+\w*"),
+    _Row("POST", f"{_BEDROCK}/converse(?P<stream>-stream)?", converse.DIALECT, "reply"),
+    _Row("POST", f"{_BEDROCK}/count-tokens", converse.DIALECT, "count_tokens"),
+    _Row("POST", f"{_BEDROCK}/invoke[-a-z]*", converse.DIALECT, "other"),
+    _Row("*", f"(?:/upload)?{_GOOGLES_OWN}/.*", gemini.DIALECT, "other"),
     _Row("*", "/openai/(?:v1|deployments)/.*", chat.DIALECT, "other", "azure"),
     _Row("*", "/v1/messages.*", messages.DIALECT, "other"),
     _Row("*", "/v1/responses.*", responses.DIALECT, "other"),
@@ -53,7 +77,7 @@ _TABLE = (
     _Row("*", "/openai/.*", chat.DIALECT, "other", "azure"),
 )
 # Some clients leave the version out. Such a path is taken for the one that has it.
-_WITHOUT_VERSION = (*_openai(""), *_anthropic(""))
+_WITHOUT_VERSION = (*_openai(""), *_anthropic(""), *_google(""))
 DIALECTS = {row.dialect.name: row.dialect for row in _TABLE}
 HISTORY_KEYS = tuple(dict.fromkeys(each.history_key for each in DIALECTS.values()))
 # The fields that a stream delivers in pieces, also on other routes, and those that say of what.
@@ -65,7 +89,6 @@ REQUEST_HEADERS = ("anthropic-version", "anthropic-beta")
 RESPONSE_HEADERS = ("x-amzn-errortype",)
 # An id that the lab issued, up to its stamp, as it would stand in a text.
 ID_START = r"\b(?:call_|toolu_|tooluse_|fc_|ctc_|msg_|resp_|rs_|chatcmpl-)"
-USUAL_QUERIES = ("", "beta=true")  # these say nothing that the path and body do not
 SERVED = "replies, embeddings, token counts and the list of models"
 
 MODEL: Object = {
@@ -93,7 +116,7 @@ def resolve(method: str, path: str, query: str, vendor: str = "") -> tuple[str, 
     `vendor` is whose headers the request has, which settles the paths that vendors share.
     """
     for row in (*_TABLE, *_WITHOUT_VERSION):
-        if row.method in (method, "*") and (found := re.fullmatch(f"(.*)({row.tail})", path)):
+        if row.method in (method, "*") and (found := re.fullmatch(row.pattern, path)):
             break
     else:
         dialect = DIALECTS.get(vendor, chat.DIALECT)
@@ -112,6 +135,11 @@ def resolve(method: str, path: str, query: str, vendor: str = "") -> tuple[str, 
         bool(named.get("stream")),
         query,
     )
+
+
+def has_usual_query(route: Route) -> bool:
+    """Whether the query says nothing that the path and body do not."""
+    return route.query in ((route.dialect.stream_query,) if route.stream else ("", "beta=true"))
 
 
 def whole_path(stored_path: str) -> str:

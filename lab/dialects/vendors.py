@@ -1,11 +1,18 @@
 """How each vendor's SDKs find their server and their key."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import PurePath
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from lab.dialects.routes import VERSION
-from lab.errors import LabError, unknown
+from lab.errors import LabError, ScriptError, unknown
+
+# boto3 sends this key only over HTTPS. So the program signs its requests, and when they are
+# recorded, the lab puts the key in the signature's place.
+_BEDROCK_KEY = "AWS_BEARER_TOKEN_BEDROCK"
+_AWS_CREDENTIALS = ("AWS_ACCESS_KEY_ID", "AWS_PROFILE", "AWS_WEB_IDENTITY", "AWS_CONTAINER_CRED")
 
 
 class Vendor(NamedTuple):
@@ -15,7 +22,23 @@ class Vendor(NamedTuple):
     token_variables: tuple[str, ...] = ()  # set to a dummy if they are set at all
     url_suffix: str = ""  # what its base URLs hold of the path, and its SDKs do not add
     header: str = ""  # that only its clients send
-    defaults: Mapping[str, str] = {}  # variables that its SDKs cannot start without
+    defaults: Callable[[], dict[str, str]] = dict  # variables that its SDKs cannot start without
+    withheld: tuple[str, ...] = ()  # keys that stay with the lab, and are taken from the program
+
+
+def _aws_defaults() -> dict[str, str]:
+    """A region and a pair of keys, each only where the user has none: tools may need theirs."""
+    folder = Path(os.path.expanduser("~/.aws"))
+    config = Path(os.environ.get("AWS_CONFIG_FILE", folder / "config"))
+    settings = config.read_text(errors="replace") if config.is_file() else ""
+    found = {} if "region" in settings else {"AWS_DEFAULT_REGION": "us-east-1"}
+    has_own = (
+        any(name.startswith(_AWS_CREDENTIALS) for name in os.environ)
+        or os.path.isfile(os.environ.get("AWS_SHARED_CREDENTIALS_FILE", folder / "credentials"))
+        or re.search("sso_|role_arn|credential_process|login_session|access_key", settings)
+    )
+    dummies = {"AWS_ACCESS_KEY_ID": "lab-dummy", "AWS_SECRET_ACCESS_KEY": "lab-dummy"}
+    return found if has_own else found | dummies
 
 
 OPENAI = Vendor(
@@ -41,7 +64,7 @@ ON_REQUEST = {
         ("AZURE_OPENAI_ENDPOINT",),
         ("AZURE_OPENAI_API_KEY",),
         ("AZURE_OPENAI_AD_TOKEN",),
-        defaults={"OPENAI_API_VERSION": "2025-04-01-preview"},
+        defaults=lambda: {"OPENAI_API_VERSION": "2025-04-01-preview"},
     ),
     "gemini": Vendor(
         ("gemini",),
@@ -52,15 +75,18 @@ ON_REQUEST = {
     "converse": Vendor(
         ("converse",),
         ("AWS_ENDPOINT_URL_BEDROCK_RUNTIME",),
-        ("AWS_BEARER_TOKEN_BEDROCK",),
+        (),
         header="amz-sdk-invocation-id",
-        defaults={"AWS_DEFAULT_REGION": "us-east-1"},
+        defaults=_aws_defaults,
+        withheld=(_BEDROCK_KEY,),
     ),
 }
 VENDORS = (*ALWAYS, *ON_REQUEST.values())
 BY_UPSTREAM = {name: vendor for vendor in VENDORS for name in vendor.upstreams}
 KEY_VARIABLES = tuple(
-    name for vendor in VENDORS for name in (*vendor.key_variables, *vendor.token_variables)
+    name
+    for vendor in VENDORS
+    for name in (*vendor.key_variables, *vendor.token_variables, *vendor.withheld)
 )
 
 
@@ -80,7 +106,7 @@ def by_headers(headers: Mapping[str, str]) -> str:
 
 def checked(names: Iterable[str]) -> tuple[str, ...]:
     """The names of vendors that a user asked for."""
-    listed = tuple(name.strip() for each in names for name in each.split(","))
+    listed = tuple(name for each in names for name in each.replace(",", " ").split())
     for name in listed:
         if name not in ON_REQUEST:
             raise LabError(unknown("vendor", name, ON_REQUEST))
@@ -99,14 +125,18 @@ def hint(command: Sequence[str], asked: Sequence[str], is_live: bool) -> str:
     return f"{question} For another vendor, add one of: {others}." if others else question
 
 
-def cannot_pass_on(headers: Mapping[str, str]) -> str:
-    """Why the request cannot go through a proxy, if it cannot."""
+def authorized(headers: dict[str, str], keys: Mapping[str, str]) -> dict[str, str]:
+    """The headers for the upstream. `keys` are the user's own variables. Raises ScriptError."""
     if not headers.get("authorization", "").startswith("AWS4-"):
-        return ""
-    return (
-        "this request is signed for the lab's own address, so it cannot be passed on. To record "
-        "Bedrock, set AWS_BEARER_TOKEN_BEDROCK to a Bedrock API key."
-    )
+        return headers
+    if not keys.get(_BEDROCK_KEY):
+        raise ScriptError(
+            "lab_cannot_pass_on",
+            "this request is signed for the lab's own address, so it cannot be passed on. To "
+            f"record Bedrock, set {_BEDROCK_KEY} to a Bedrock API key.",
+        )
+    unsigned = {name: value for name, value in headers.items() if not name.startswith("x-amz-")}
+    return unsigned | {"authorization": f"Bearer {keys[_BEDROCK_KEY].strip()}"}
 
 
 def upstream_path(name: str, base_path: str, stored_path: str) -> str:

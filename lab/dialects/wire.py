@@ -67,6 +67,7 @@ class Request(Struct):
     may_truncate: bool = False  # the provider shortens a prompt that is too long
     doubts: tuple[str, ...] = ()  # what some models or servers would refuse, and others not
     breaches: tuple[str, ...] = ()  # reasoning that came back changed; an error under `strict`
+    has_foreign_reasoning: bool = False  # the last reply's signature is not one of the lab's
 
 
 class EmbeddingRequest(Struct):
@@ -96,7 +97,7 @@ class Stream(NamedTuple):
 
     frames: list[bytes]
     ending: list[bytes]
-    content_type: str = ""  # if it is not that of the dialect's framing
+    as_json: Callable[[list[bytes]], list[bytes]] | None = None  # if it is sent as one document
 
 
 class ParsedResponse(Struct):
@@ -111,6 +112,7 @@ class ParsedResponse(Struct):
     service_tier: str = ""
     is_background: bool = False
     is_pending: bool = False  # it goes on in the background, and a later request fetches it
+    hosted: tuple[str, ...] = ()  # tools that the provider ran, and that left no part in the reply
 
 
 class HttpResponse(Struct):
@@ -176,6 +178,7 @@ class Dialect:
     render_response: Callable[[Request, StampedReply], bytes]
     render_stream: Callable[[Request, StampedReply, Split], Stream]
     framing: Framing
+    stream_query: str = ""  # what clients add to a path that says to stream
     call_prefix: str  # of a call's id
     id_header: str  # the response header that names the request
     to_store: Callable[[Request, StampedReply], Stored] | None = None  # for `Recall` to give later
@@ -194,7 +197,8 @@ class Dialect:
     # Responses, the lab's own or recorded ones. These never raise.
     parse_response: Callable[[Object], ParsedResponse]
     parse_stream: Callable[[Iterable[Object]], ParsedResponse]
-    is_last_frame: Callable[[bytes], bool]  # whether a client goes ahead once it has this frame
+    # Whether a client goes ahead once it has this frame. With None, it reads to the end.
+    is_last_frame: Callable[[bytes], bool] | None = None
     piece_keys: tuple[str, ...]  # the fields whose text a stream delivers in pieces
 
     # Billing.

@@ -13,9 +13,10 @@ from lab.harness.state import Fold, Result
 from lab.harness.step import step
 from lab.jsontext import encode, loads
 from lab.trace import capture, events, summary
-from lab.trace.compare import Ignore, first_difference
+from lab.trace.compare import first_difference
 from lab.trace.diff import comparable
 from lab.trace.exchanges import Trace
+from lab.trace.ignore import Ignore
 
 # What came from outside the loop is taken as recorded. All else is a decision.
 _INPUTS = (

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from lab import jsontext
 from lab.billing import tokens
 from lab.dialects.wire import (
+    JSON,
     ApiError,
     Dialect,
     End,
@@ -83,7 +84,7 @@ def plain(body: bytes, fault: Fault | None) -> HttpResponse:
 
 def streamed(dialect: Dialect, request: Request, stamped: StampedReply) -> HttpResponse:
     """For a cut, `stamped` already holds only the part that gets through."""
-    frames, ending, content_type = dialect.render_stream(request, stamped, tokens.pieces)
+    frames, ending, as_json = dialect.render_stream(request, stamped, tokens.pieces)
     name, framing = stamped.quirk, dialect.framing
     if name == "stream_error":
         ending = [dialect.render_error_frame(dialect.statuses["overloaded"], len(frames))]
@@ -94,5 +95,6 @@ def streamed(dialect: Dialect, request: Request, stamped: StampedReply) -> HttpR
     elif name == "keep_alives":
         before, after = framing.keep_alives
         frames = [part for frame in frames for part in (before, frame, after)]
-    headers = {"content-type": content_type or framing.content_type}
-    return HttpResponse(200, headers, frames + ending, CUTS.get(name, "complete"))
+    headers = {"content-type": JSON if as_json else framing.content_type}
+    chunks = as_json(frames + ending) if as_json else frames + ending
+    return HttpResponse(200, headers, chunks, CUTS.get(name, "complete"))

@@ -1,7 +1,6 @@
 """The provider behind the pytest fixture: one server for a worker, and a scope for each test."""
 
 import contextlib
-import os
 import sys
 import threading
 from collections.abc import Sequence
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lab import limits
-from lab.dialects.vendors import KEY_VARIABLES
+from lab.dialects.vendors import checked
 from lab.errors import LabError
 from lab.memo import Recent
 from lab.provider import environment
@@ -29,6 +28,7 @@ class Settings(NamedTuple):
 
     upstream: Sequence[str] = ()
     strict: bool = False
+    vendors: Sequence[str] = ()
 
 
 class _EndedTest(NamedTuple):
@@ -55,15 +55,15 @@ class Worker:
         self.server = cleanup.enter_context(Server())
         self.server.stand_in = self._for_an_ended_test
         self.late: dict[str, None] = {}  # warnings about requests that came after their test
-        self._real_keys = {name: os.environ[name] for name in KEY_VARIABLES if name in os.environ}
+        self.real_keys = environment.real_keys()
         self._tests = 0
         self._ended: Recent[str, _EndedTest] = Recent(limits.SCOPES)
         self._current: Fixture | None = None
 
     def point_at(self, root: str, settings: Settings) -> environment.Applied:
         # While recording, a client may be made before the test says what it wants.
-        changes = environment.variables(root)
-        return environment.Applied(changes | self._real_keys if settings.upstream else changes)
+        changes = environment.variables(root, checked(settings.vendors))
+        return environment.Applied(changes | self.real_keys if settings.upstream else changes)
 
     def begin(self, title: str, settings: Settings) -> "Fixture":
         self._tests += 1
@@ -91,7 +91,7 @@ class Fixture(LLM):
         super().__init__(worker.server, name, settings.strict)
         self._worker, self._title, self._settings = worker, title, settings
         self._threads = set(threading.enumerate())
-        self._variables: environment.Applied | None = worker.point_at(self._scope.root, settings)
+        self._variables.append(worker.point_at(self._scope.root, settings))
         self._server.serve_at_root(self._scope)
 
     def replay(
@@ -100,7 +100,7 @@ class Fixture(LLM):
         if self._settings.upstream:
             self._end_scope()
             tracing = Tracing(file=trace, ignore=listed(ignore), redact=listed(redact))
-            self._open(Scope.of_upstream(self._settings.upstream, tracing))
+            self._open(Scope.of_upstream(self._settings.upstream, tracing, self._worker.real_keys))
         elif Path(trace).exists():
             super().replay(trace, ignore=ignore, redact=redact)
         else:
@@ -111,14 +111,12 @@ class Fixture(LLM):
         self._server.serve_at_root(scope)  # for a client that was made at import time
 
     def _reassert_variables(self) -> None:
-        if self._variables:
-            os.environ.update(self._variables.changes)
+        for applied in self._variables:
+            applied.apply()
 
-    def _restore_variables(self) -> None:
-        if self._variables:
-            # Another fixture may already have put back what it found before this one began.
-            self._variables.undo(only_untouched=True)
-            self._variables = None
+    def _restore_variables(self, only_untouched: bool = True) -> None:
+        """Another fixture may already have put back what it found before this one began."""
+        super()._restore_variables(only_untouched)
 
     def _problems(self, is_final: bool) -> list[str]:
         """What fails the test. Unless it `is_final`, more requests may yet come."""

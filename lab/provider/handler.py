@@ -33,6 +33,9 @@ async def handle(scope: Scope, path: str, http: web.BaseRequest) -> web.StreamRe
     takes_whole_path = scope.router.takes_whole_path(prefix)
     if prefix and takes_whole_path:
         prefix, route = "", replace(route, path=path)
+    elif prefix and scope.router.is_gateways(prefix, route):
+        recorder.warn(f"/{clip(prefix)} names no script, so it is taken for a gateway's prefix")
+        prefix = ""
     request = HttpRequest(http.method, route, b"", headers)
     credentials.in_force.set(functools.partial(recorder.secrets_with, request))
     try:
@@ -151,10 +154,11 @@ async def _relay(
             await stream.prepare(http)
             async for chunk in live.feed:
                 response.chunks.append(chunk)
-                frame = framing.split(frame + chunk)[-1] if framing else b""
-                if dialect.is_last_frame(frame):
-                    response.end = "complete"
-                    return stream, chunk
+                if framing and dialect.is_last_frame:
+                    frame = framing.split(frame + chunk)[-1]
+                    if dialect.is_last_frame(frame):
+                        response.end = "complete"
+                        return stream, chunk
                 await stream.write(chunk)
             response.end = "complete" if response.end == "stall" else response.end
     return stream, b""

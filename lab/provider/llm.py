@@ -26,6 +26,7 @@ class LLM:
         self._strict = strict
         self._earlier: list[Scope] = []  # those that a later `script` or `replay` has ended
         self._scope = server.open(Scope(), name)
+        self._variables: list[environment.Applied] = []  # empty if they are to be left alone
         self.base_url = self._scope.base_url
 
     def script(
@@ -38,10 +39,13 @@ class LLM:
         trace: PathLike | None = None,
         ignore: Sequence[str] = (),
         strict: bool | None = None,
+        vendors: Sequence[str] = (),
     ) -> None:
         """Answers from a script: a built-in name, a path, a mapping or a function."""
         is_strict = self._strict if strict is None else strict
-        options = Options(load.schedule(listed(faults)), lenient, cache, is_strict)
+        options = Options(
+            load.schedule(listed(faults)), lenient, cache, is_strict, tuple(listed(vendors))
+        )
         self._end_scope()
         tracing = Tracing(file=trace, ignore=listed(ignore))
         self._open(Scope.of_scripts([script], options, tracing))
@@ -80,6 +84,13 @@ class LLM:
     def _open(self, scope: Scope) -> None:
         self._earlier.append(self._scope)
         self._scope = self._server.open(scope, self._name)
+        if self._variables and scope.vendors:
+            changes = environment.of_vendors(scope.root, scope.vendors, real_keys=scope.is_live)
+            self._variables.append(environment.Applied(changes))
+
+    def _restore_variables(self, only_untouched: bool = False) -> None:
+        while self._variables:
+            self._variables.pop().undo(only_untouched)
 
     def _end_scope(self) -> None:
         """Ends the scope in use. A real recording stays open until the test's own end is known."""
@@ -108,6 +119,7 @@ def serve(
     ignore: Sequence[str] = (),
     env: bool = True,
     strict: bool = False,
+    vendors: Sequence[str] = (),
 ) -> Iterator[LLM]:
     """Serves a script on a free port, with the base URL variables set unless `env` is false.
 
@@ -115,8 +127,18 @@ def serve(
     """
     with Server() as server:
         llm = LLM(server, strict=strict)
-        llm.script(script, faults=faults, lenient=lenient, cache=cache, trace=trace, ignore=ignore)
-        variables = environment.Applied(environment.variables(server.root) if env else {})
+        llm.script(
+            script,
+            faults=faults,
+            lenient=lenient,
+            cache=cache,
+            trace=trace,
+            ignore=ignore,
+            vendors=vendors,
+        )
+        if env:
+            changes = environment.variables(server.root, llm._scope.vendors)
+            llm._variables.append(environment.Applied(changes))
         try:
             yield llm
         except BaseException as error:
@@ -125,7 +147,7 @@ def serve(
                 error.add_note(f"looplab: {note}")
             raise
         finally:
-            variables.undo()
+            llm._restore_variables()
         verdict = llm._scope.close()
         for warning in llm.warnings:
             print(summary.printable(f"looplab warning: {warning}"), file=sys.stderr)

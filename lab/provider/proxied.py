@@ -1,6 +1,6 @@
 """Responses from a real provider, passed through as they arrive."""
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 
 import aiohttp
 from aiohttp.http import HttpProcessingError
@@ -40,7 +40,8 @@ def upstreams(flags: Sequence[str]) -> dict[str, Endpoint]:
 class Proxied(Source):
     takes_any_path = True
 
-    def __init__(self, upstreams: dict[str, Endpoint]) -> None:
+    def __init__(self, upstreams: dict[str, Endpoint], keys: Mapping[str, str]) -> None:
+        self._keys = dict(keys)
         self._upstreams = upstreams
 
     async def respond(self, request: HttpRequest) -> HttpResponse | LiveResponse:
@@ -52,8 +53,9 @@ class Proxied(Source):
                 f"no upstream for the {vendor} dialect, so the request was not sent. "
                 f"Add --upstream {vendor}=URL.",
             )
+        passed = {k.lower(): v for k, v in request.headers.items() if k.lower() not in _NOT_PASSED}
         response = HttpResponse(0, {}, [])
-        feed = _forward(base, request, response)
+        feed = _forward(base, request, vendors.authorized(passed, self._keys), response)
         try:
             await anext(feed)
         except network.CANNOT_CONNECT as error:
@@ -71,14 +73,13 @@ class Proxied(Source):
 
 
 async def _forward(
-    base: Endpoint, request: HttpRequest, response: HttpResponse
+    base: Endpoint, request: HttpRequest, headers: dict[str, str], response: HttpResponse
 ) -> AsyncGenerator[bytes, None]:
     """Sends the request upstream. Yields b"" when the headers have arrived, then each chunk."""
     route = request.route
     path = vendors.upstream_path(route.vendor, base.url.raw_path, route.path)
     query = "&".join(filter(None, [base.url.raw_query_string, route.query]))
     url = URL(f"{base.url.origin()}{path}{'?' if query else ''}{query}", encoded=True)
-    headers = {k: v for k, v in request.headers.items() if k.lower() not in _NOT_PASSED}
     async with (
         network.session() as session,
         session.request(

@@ -15,7 +15,9 @@ class Replayed(Source):
         data = capture.without_boundary(request.data, request.headers.get("content-type", ""))
         query = capture.query_of(request.route.query)
         response = self._playback.take(request.method, request.route.path, query, data).response
-        return capture.from_event(response) if response else HttpResponse(0, {}, [], "hang")
+        if response is None:
+            return HttpResponse(0, {}, [], "hang")
+        return capture.from_event(self._playback.moved(response))
 
     def unplayed(self) -> Unplayed:
         return Unplayed([left] if (left := self._playback.unplayed()) else [], [])

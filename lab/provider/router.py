@@ -67,6 +67,12 @@ class Router:
             return False
         return prefix != "v1" and prefix.partition("/")[0] not in _built_in_names()
 
+    def is_gateways(self, prefix: str, route: Route) -> bool:
+        """Whether it is what a gateway's client puts before one of the other vendors' paths."""
+        first = prefix.partition("/")[0]
+        is_script = first in self._scripts or first in _built_in_names()
+        return route.vendor in vendors.ON_REQUEST and len(self._scripts) == 1 and not is_script
+
     def sources_in_use(self) -> list[Source]:
         """The one with no prefix is left out only if all requests went to others."""
         others = [target.source for target in self._targets.values()]

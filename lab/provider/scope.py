@@ -21,9 +21,9 @@ from lab.provider.scripted import Options
 from lab.script import load
 from lab.script.model import Script
 from lab.trace import files
-from lab.trace.compare import Ignore
 from lab.trace.events import FORMAT, Header
 from lab.trace.exchanges import Trace
+from lab.trace.ignore import Ignore
 from lab.trace.playback import Playback
 from lab.trace.redact import Redactor
 
@@ -78,7 +78,7 @@ class Scope:
         self.unanswered: dict[int, asyncio.Transport | None] = {}  # the open requests
         self.ignore = list(tracing.ignore)
         self._max_requests = tracing.max_requests
-        Ignore(self.ignore)  # a bad rule is refused before anything is written
+        rules = Ignore(self.ignore)  # a bad rule is refused before anything is written
         if tracing.file:
             files.check_trace_target(Path(tracing.file))
         redactor = redactor or Redactor(tracing.redact)
@@ -87,6 +87,7 @@ class Scope:
             redactor.storable_rules(),
             list(map(redactor.secrets.mask, self.ignore)),
         )
+        header.folders = rules.folders
         self.recorder = Recorder(
             header,
             redactor=redactor,
@@ -130,12 +131,16 @@ class Scope:
         return scope
 
     @classmethod
-    def of_upstream(cls, flags: Sequence[str], tracing: Tracing) -> "Scope":
-        endpoints, redactor = upstreams(flags), Redactor(tracing.redact)
+    def of_upstream(
+        cls, flags: Sequence[str], tracing: Tracing, keys: Mapping[str, str] | None = None
+    ) -> "Scope":
+        """`keys` are the user's own, if the variables no longer hold them."""
+        keys = environment.real_keys() if keys is None else keys
+        endpoints, redactor = upstreams(flags), Redactor(tracing.redact, keys.values())
         for endpoint in endpoints.values():
             endpoint.teach(redactor.secrets)
         header = Header(format=FORMAT, source="record")
-        scope = cls(Router(source=Proxied(endpoints)), header, tracing, redactor)
+        scope = cls(Router(source=Proxied(endpoints, keys)), header, tracing, redactor)
         scope.vendors = tuple(name for name in vendors.ON_REQUEST if name in endpoints)
         if len(header.redact) < len(redactor.rules):
             scope.recorder.warn(

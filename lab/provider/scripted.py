@@ -197,7 +197,7 @@ class Scripted(Source):
 
     def _lost_reasoning(self, request: Request, turn: ScriptedTurn) -> bool:
         had_some = (turn.branch, turn.turn - 1) in self._thought
-        return had_some and fit.lost_reasoning(request.conversation)
+        return had_some and fit.lost_reasoning(request.conversation, request.has_foreign_reasoning)
 
     def _doubts(self, turn: ScriptedTurn) -> list[str]:
         """Says so where the turn was found on weak evidence."""

@@ -30,12 +30,12 @@ def misfits(reply: Reply, request: Conversation) -> Iterator[str]:
             yield f"the script's call to {call.name} breaks the tool's schema: {breach}"
 
 
-def lost_reasoning(request: Conversation) -> bool:
+def lost_reasoning(request: Conversation, is_foreign: bool) -> bool:
     """Whether the last reply, in a tool loop that goes on, came back without its reasoning."""
     last = next((each for each in reversed(request.messages) if each.role == "assistant"), None)
-    return bool(last and last.calls) and not any(
-        isinstance(part, Reasoning) for part in (last.parts if last else ())
-    )
+    if not (last and last.calls):
+        return False
+    return is_foreign or not any(isinstance(part, Reasoning) for part in last.parts)
 
 
 def _breach(call: Call, request: Conversation) -> str:

@@ -139,5 +139,5 @@ def charge(route: Route, data: bytes, event: Response, tariff: prices.Tariff | N
         tariff = prices.of_model([parsed.model, asked or parsed.model], prices.today())
     event.usage = usage
     event.cost_usd, event.guess = tariff.charge(usage, parsed.service_tier)
-    if is_listed and any(isinstance(part, Unknown | Media) for part in reply.parts):
+    if is_listed and (parsed.hosted or any(isinstance(p, Unknown | Media) for p in reply.parts)):
         event.guess = event.guess or "hosted tools and generated media may have fees of their own"

@@ -1,84 +1,18 @@
 """Where two JSON values first differ, after what may change between runs is set aside."""
 
 import difflib
-import functools
 import os
 import re
-from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from lab.credentials import MASK
-from lab.dialects import routes
-from lab.errors import LabError, clip
-from lab.jsontext import Object, as_object, dumps, map_strings
-from lab.trace.redact import user_pattern
+from lab.errors import clip
+from lab.jsontext import dumps
 
-PRESETS = {
-    "timestamps": r"\b\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:Z|[+-]\d\d:?\d\d)?)?"
-    r"|\b\d\d:\d\d:\d\d(?:\.\d+)?",
-    "uuids": r"(?i)\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b",
-    # Only the folder that is made afresh is ignored, not the name of a file inside it.
-    "temp-paths": r"(?:/private)?(?:/var/folders/[^/\s]+/[^/\s]+/T|(?:/var)?/tmp)/"
-    r"(?:pytest-of-[^/\s]+/pytest-\d+/(?:popen-gw\d+/)?)?[\w.+-]*[\w+-]",
-}
-_BARE_KEYS = "|".join([*routes.HISTORY_KEYS, "tools", "system", "metadata"])  # need no `$.`
-_PATH = re.compile(rf"\$[.\[]|(?:{_BARE_KEYS})(?:\[[\d*]+\]|\.\w)")
-_PATH_PART = re.compile(r"\.([^.\[\]]+)|\[(\d+|\*)\]")
 _ABSENT = object()
 _MOST_MASKS = 1000
 ANY_WORD = re.compile(r"\S{1,4096}")
 VALUE_WORD = re.compile(r'[^\s"]{1,4096}')  # it cannot run on into the next field of compact JSON
-
-
-class Ignore:
-    """Rules for `--ignore`: a preset's name, a JSON path, or a regex."""
-
-    def __init__(self, rules: Sequence[str] = ()) -> None:
-        self._paths: list[list[str]] = []
-        self._patterns: list[Callable[[str], str]] = []
-        for rule in rules:
-            if rule in PRESETS:
-                self._patterns.append(
-                    functools.partial(re.compile(PRESETS[rule]).sub, f"<{rule[:-1]}>")
-                )
-            elif _PATH.match(rule):
-                path = rule[1:] if rule.startswith("$") else f".{rule}"
-                if _PATH_PART.sub("", path):
-                    raise LabError(f"--ignore {rule!r} is not a path like $.messages[*].name")
-                self._paths.append([key or index for key, index in _PATH_PART.findall(path)])
-            else:
-                self._patterns.append(
-                    functools.partial(user_pattern(rule, "--ignore").replace, stand_in="<ignored>")
-                )
-
-    def text(self, text: str) -> str:
-        for replace in self._patterns:
-            text = replace(text)
-        return text
-
-    def value(self, value: object) -> object:
-        return map_strings(value, self.text)
-
-    def pruned(self, body: Object) -> Object:
-        for path in self._paths:
-            body = as_object(_without(body, path))
-        return body
-
-
-def _without(value: object, path: list[str]) -> object:
-    head, rest = path[0], path[1:]
-    if isinstance(value, list):
-        return [
-            (_without(item, rest) if rest else None) if head in ("*", str(index)) else item
-            for index, item in enumerate(value)
-        ]
-    if not isinstance(value, dict):
-        return value
-    return {
-        key: _without(item, rest) if head in ("*", key) else item
-        for key, item in value.items()
-        if rest or head not in ("*", key)
-    }
 
 
 class Difference(NamedTuple):

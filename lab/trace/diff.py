@@ -8,15 +8,18 @@ from msgspec.structs import replace
 
 from lab.jsontext import Object, as_object
 from lab.trace import bodies, events
-from lab.trace.compare import Ignore, first_difference
+from lab.trace.compare import first_difference
 from lab.trace.exchanges import Trace
+from lab.trace.ignore import Ignore
 
 # Ids, times and padding differ between two real runs that did the same thing.
 _INCIDENTAL = ("run_id", "seq", "time", "parent", "operation_id", "record")
 
 
 def divergence(old: Trace, new: Trace, ignore: Sequence[str] = ()) -> str:
-    rules = Ignore([*old.header.ignore, *new.header.ignore, *ignore])
+    rules = Ignore(
+        [*old.header.ignore, *new.header.ignore, *ignore], old.header.folders, new.header.folders
+    )
     both_harness = old.header.source == new.header.source == "harness"
     told = (
         [

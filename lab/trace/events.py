@@ -44,6 +44,7 @@ class Header(Event, tag="header", kw_only=True):
     limits: Object = {}
     redact: list[str] = []
     ignore: list[str] = []
+    folders: list[str] = []  # the working folder and HOME, if a rule ignores them
 
 
 class New(Struct):

@@ -14,9 +14,11 @@ from lab.errors import ScriptError
 from lab.jsontext import Object, map_strings
 from lab.memo import Memo
 from lab.trace import bodies
-from lab.trace.compare import ANY_WORD, VALUE_WORD, Ignore, first_difference
+from lab.trace.compare import ANY_WORD, VALUE_WORD, first_difference
+from lab.trace.events import Response
 from lab.trace.exchanges import Exchange, Trace, counted
-from lab.trace.redact import Redactor
+from lab.trace.ignore import Ignore
+from lab.trace.redact import Mover, Redactor
 
 _Key = tuple[object, ...]
 
@@ -33,7 +35,9 @@ class Playback:
         self.format = trace.header.format
         self._name = trace.name
         self._redactor = redactor
-        self._ignore = Ignore([*trace.header.ignore, *ignore])
+        self._ignore = Ignore([*trace.header.ignore, *ignore], trace.header.folders)
+        moves = zip(trace.header.folders, self._ignore.folders, strict=False)
+        self._moves = {old: new for old, new in reversed(list(moves)) if old != new}
         self._digests = Memo(self._digest, len)
         self._recorded = trace.exchanges
         self._asked = {seq: self._as_recorded(each) for seq, each in trace.exchanges.items()}
@@ -70,6 +74,10 @@ class Playback:
             has_mask = MASK.encode() in bodies.of_response(exchange.response)
             self._masked_turn = exchange.turn if has_mask else None
         return exchange
+
+    def moved(self, response: Response) -> Response:
+        """The response with this run's folders for the recorded ones, if those are ignored."""
+        return Mover(self._moves).event(response) if self._moves else response
 
     def _as_recorded(self, exchange: Exchange) -> _Asked:
         request, data = exchange.request, bodies.of_request(exchange.request)

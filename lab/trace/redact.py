@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 import msgspec
@@ -178,6 +178,23 @@ class Redactor:
                 bodies.put_in_response(response, clean)
             return response
         return msgspec.convert(self.value(msgspec.to_builtins(event)), type(event))
+
+
+def folder_pattern(folders: Iterable[str]) -> re.Pattern[str]:
+    """Finds these folders, also at the start of a longer path. The root is none of them."""
+    named = [re.escape(each) for each in sorted(folders, key=len, reverse=True) if len(each) > 1]
+    return re.compile(rf"(?:(?<![\w.-])|(?<=\\[nt]))(?:{'|'.join(named) or '(?!)'})(?![\w-]|\.\w)")
+
+
+class Mover(Redactor):
+    """Puts other folders in the place of some, with the same care for JSON and for streams."""
+
+    def __init__(self, moves: Mapping[str, str]) -> None:
+        super().__init__()
+        self._moves, self._pattern = moves, folder_pattern(moves)
+
+    def _edits(self, text: str, depth: int = 0) -> list[_Edit]:
+        return [(*found.span(), self._moves[found[0]]) for found in self._pattern.finditer(text)]
 
 
 def _decoded(data: bytes) -> str:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from lab.conversation import Message
 from lab.jsontext import Object, canonical, dumps
-from lab.trace.compare import Ignore
 from lab.trace.exchanges import Exchange
+from lab.trace.ignore import Ignore
 
 Quote = Callable[[str], str]
 

@@ -11,11 +11,11 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 
 from lab.conversation import Call, Media, Message, Part, Reasoning, Result, Text, Unknown
-from lab.dialects.routes import USUAL_QUERIES
+from lab.dialects.routes import has_usual_query
 from lab.jsontext import canonical, loads_or
-from lab.trace import events, summary
-from lab.trace.compare import PRESETS, Ignore
+from lab.trace import events, presets, summary
 from lab.trace.exchanges import Exchange, Trace
+from lab.trace.ignore import Ignore
 from lab.trace.request_lines import Described, RequestLines, digest
 
 _WIDEST = 200
@@ -24,7 +24,7 @@ _Form = tuple[object, ...]  # all of a message that matters, so that equal forms
 
 def snapshot(trace: Trace, ignore: Sequence[str]) -> str:
     """One line for each event, without figures and times."""
-    rules = Ignore([*PRESETS, *ignore])
+    rules = Ignore([*presets.IN_SNAPSHOTS, *ignore])
 
     def quote(text: str) -> str:
         text = rules.text(text)
@@ -56,7 +56,7 @@ class _Marks:
         before = earlier.exchange.request if earlier and earlier.body else request
         is_usual = request.method in ("", "POST" if has_body else "GET")
         is_shown = request.path == before.path or not described.exchange.is_for_model
-        if not (is_usual and is_shown and request.query in USUAL_QUERIES):
+        if not (is_usual and is_shown and has_usual_query(described.exchange.route)):
             target = f"{request.path}?{request.query}".removesuffix("?")
             yield f"sent as {request.method} {self._ignore.text(target)}"
         hidden = [*self._settings(described), *self._messages(described)]

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from lab.billing.prices import dollars
 from lab.conversation import Media, Reasoning, Unknown
 from lab.trace import events
-from lab.trace.compare import Ignore
 from lab.trace.exchanges import Exchange, Trace
+from lab.trace.ignore import Ignore
 from lab.trace.request_lines import Quote, RequestLines
 
 _CONTROLS = re.compile(
@@ -75,6 +75,7 @@ def _asides(exchange: Exchange, quote: Quote) -> Iterator[str]:
             else "after hidden reasoning"
         )
     kinds = Counter(part.kind for part in reply.parts if isinstance(part, Unknown | Media))
+    kinds.update(exchange.parsed.hosted)
     for kind, times in kinds.items():
         yield f"from the provider: {kind or 'an unknown part'}{f' ×{times}' if times > 1 else ''}"
     if reply.finish == "pause":

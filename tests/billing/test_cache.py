@@ -59,3 +59,39 @@ def test_anthropic_caches_only_what_is_marked(testbed, url):
     assert plain["cache_read_input_tokens"] == plain["cache_creation_input_tokens"] == 0
     assert written["cache_creation_input_tokens"] == read["cache_read_input_tokens"] > 1024
     assert read["input_tokens"] + read["cache_read_input_tokens"] == plain["input_tokens"]
+
+
+def _read_after(testbed, url, first, second):
+    testbed.serve("runaway", cache=True)
+    post(url, first_request("messages", **first), "messages")
+    reply = post(url, first_request("messages", **second), "messages")
+    return reply.json["usage"]["cache_read_input_tokens"]
+
+
+def _marked(text, *before):
+    return said(
+        [*before, {"type": "text", "text": text, "cache_control": {"type": "ephemeral"}}], "user"
+    )
+
+
+def test_the_cache_looks_back_twenty_blocks_and_a_run_of_results_is_one(testbed, url):
+    def read_after(*more):
+        later = {"messages": [said(RULES, "user"), *more]}
+        return _read_after(testbed, url, {"messages": [_marked(RULES)]}, later)
+
+    ids = [f"c{n}" for n in range(30)]
+    uses = said([{"type": "tool_use", "id": i, "name": "f", "input": {}} for i in ids])
+    results = [{"type": "tool_result", "tool_use_id": i, "content": "ok"} for i in ids]
+    assert read_after(uses, _marked("Go on.", *results)) > 1024
+    assert read_after(*[USER] * 19, _marked("Go on.")) > 1024
+    assert read_after(*[USER] * 20, _marked("Go on.")) == 0
+
+
+def test_another_image_or_tool_choice_misses(testbed, url):
+    def asking(image, **more):
+        block = {"type": "image", "source": {"type": "url", "url": image}}
+        return {"messages": [_marked(RULES, block)], **more}
+
+    assert _read_after(testbed, url, asking("a"), asking("a")) > 1024
+    assert _read_after(testbed, url, asking("a"), asking("b")) == 0
+    assert _read_after(testbed, url, asking("a"), asking("a", tool_choice={"type": "any"})) == 0

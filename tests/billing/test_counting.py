@@ -8,10 +8,11 @@ from decimal import Decimal
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from lab.billing import counting, tokens
 from lab.billing.prices import DEFAULT_PRICES, SCRIPT_DATE, listed
-from lab.conversation import Usage
+from lab.conversation import Call, Conversation, Message, OfferedTool, Reply, Usage
 from lab.dialects import routes
 from lab.trace import capture
 from tests.kit import PATHS, USER, called, chat, lines_of, reference, result, said
@@ -45,18 +46,80 @@ def test_counting_opens_no_socket(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("dialect", "key", "share"),
-    [("chat", "prompt_tokens", 0.96), ("responses", "input_tokens", 0.80)],
+    ("dialect", "keys", "figures"),
+    [
+        ("chat", ("prompt_tokens", "completion_tokens"), (460, 446, 336, 374)),
+        ("responses", ("input_tokens", "output_tokens"), (304, 250, 207, 230)),
+    ],
 )
-def test_counts_equal_real_bills(dialect, key, share):
-    rows = lines_of(reference(f"billed_{dialect}.jsonl"))
-    exact, route = 0, routes.stored("POST", PATHS[dialect])
-    for row in rows:
-        request = capture.parse_request(route, json.dumps(row["request"]).encode())
-        exact += (
-            counting.input_tokens(request.conversation, route.dialect.counting) == row["usage"][key]
+def test_counts_equal_real_bills(dialect, keys, figures):
+    """The figures are the rows, exact inputs, exact outputs, and rows without reasoning."""
+    route, rows = routes.stored("POST", PATHS[dialect]), []
+    for row in lines_of(reference(f"billed_{dialect}.jsonl")):
+        asked = capture.parse_request(route, json.dumps(row["request"]).encode()).conversation
+        body = {"choices": [row], "output": row["message"], "status": row["finish_reason"]}
+        body["incomplete_details"] = (
+            {"reason": "max_output_tokens"} if body["status"] == "incomplete" else None
         )
-    assert exact / len(rows) >= share
+        reply, rule, billed = (
+            route.dialect.parse_response(body).reply,
+            route.dialect.counting,
+            row["usage"],
+        )
+        rows.append(
+            (
+                1,
+                counting.input_tokens(asked, rule) == billed[keys[0]],
+                counting.output_tokens(asked, reply, rule) == billed[keys[1]],
+                not (billed.get(f"{keys[1]}_details") or {}).get("reasoning_tokens"),
+            )
+        )
+    assert tuple(map(sum, zip(*rows, strict=True))) == figures
+
+
+def counts(dialect, model):
+    """The input of seven requests, and the output of seven replies, which use every constant."""
+    tool = OfferedTool(
+        "weather", "The weather.", '{"type":"object","properties":{"city":{"type":"string"}}}'
+    )
+    one, two = (Call("weather", f'{{"city": "{city}"}}', city) for city in ("Oslo", "Rome"))
+    start = (Message("system", "Be brief."), Message("user", "Weather?"))
+    results = [Message("tool", "Rain", call_id=call.id) for call in (one, two)]
+    plain = Conversation((*start, Message("assistant", "Where?")), model=model)
+    tooled = replace(plain, messages=start, tools=(tool,))
+    forced, formed = replace(tooled, forced_tool="weather"), replace(tooled, response_format=tool)
+    requests = [
+        *(plain, tooled, forced, formed, replace(plain, response_format=tool)),
+        replace(tooled, messages=(*start, Message("assistant", calls=(one,)), results[0])),
+        replace(tooled, messages=(*start, Message("assistant", calls=(one, two)), *results)),
+    ]
+    replies = [(each, Reply("Rain.")) for each in (plain, tooled, formed)]
+    replies += [
+        (tooled, each) for each in (Reply("", (one,)), Reply("So.", (one,)), Reply("", (one, two)))
+    ]
+    rule = routes.DIALECTS[dialect].counting
+    return (
+        [counting.input_tokens(each, rule) for each in requests],
+        [counting.output_tokens(*each, rule) for each in [*replies, (forced, Reply("", (one,)))]],
+    )
+
+
+@pytest.mark.parametrize(
+    ("dialect", "model", "inputs", "outputs"),
+    [
+        ("chat", "gpt-4o", [22, 44, 52, 70, 53, 66, 103], [2, 3, 7, 15, 20, 43, 7]),
+        ("chat", "gpt-5", [23, 128, 128, 154, 48, 156, 193], [11, 11, 14, 24, 29, 52, 24]),
+        ("chat", "gpt-5.4", [23, 128, 128, 154, 48, 156, 193], [5, 5, 8, 18, 23, 46, 18]),
+        ("chat", "o3", [21, 43, 51, 69, 46, 65, 102], [15, 15, 15, 28, 33, 56, 28]),
+        ("responses", "gpt-4o", [22, 42, 50, 68, 48, 66, 89], [3, 4, 8, 16, 21, 44, 8]),
+        ("responses", "gpt-5", [23, 47, 47, 72, 48, 77, 106], [8, 8, 11, 21, 26, 49, 21]),
+        ("responses", "gpt-5.4", [23, 47, 47, 72, 48, 77, 106], [6, 6, 9, 19, 24, 47, 19]),
+        ("responses", "o3", [21, 41, 49, 66, 46, 65, 88], [3, 3, 3, 16, 21, 44, 16]),
+        ("messages", "gpt-5", [22, 44, 52, 70, 53, 66, 103], [2, 3, 7, 15, 20, 43, 7]),
+    ],
+)
+def test_the_fitted_rule_stays_as_it_is(dialect, model, inputs, outputs):
+    assert counts(dialect, model) == (inputs, outputs)
 
 
 def test_a_message_costs_four_tokens_and_a_request_three(testbed, url):

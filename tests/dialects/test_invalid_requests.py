@@ -294,3 +294,124 @@ def test_any_request_gets_a_reply_or_a_named_error(testbed, url, dialect, data):
         reply = post(url, sent, PATHS[dialect])
         assert reply.status == 200 or (reply.status == 400 and reply.error["message"])
     assert scope.trace(redacted=True).bill().requests == 3
+
+
+LAX = {"name": "f", "strict": True, "parameters": {"type": "object", "properties": {"a": {}}}}
+TOOLSETS = [{"type": "mcp_toolset", "mcp_server_name": name} for name in "ab"]
+SEARCH = {"type": "tool_search_call", "execution": "client", "call_id": "c", "arguments": {}}
+THOUGHT = {"type": "reasoning", "id": "rs_1", "summary": []}
+TEXT = {"type": "text", "text": "Here."}
+
+
+@pytest.mark.parametrize(
+    ("dialect", "more"),
+    [
+        ("chat", {"tools": [{"function": {"name": "list_files"}}]}),
+        ("chat", {"max_tokens": 0}),
+        ("messages", {"tools": TOOLSETS}),
+        ("messages", {"max_tokens": 0}),
+        ("messages", {"messages": [USER, {"role": "system"}]}),
+        ("messages", {"messages": [USER, uses("a"), results("a"), uses("a"), results("a")]}),
+        ("responses", {"input": [USER, CALL, OUTPUT | {"status": "running", "output": None}]}),
+        ("responses", {"input": [OUTPUT], "conversation": "conv_1"}),
+        ("responses", {"input": [USER, SEARCH, OUTPUT]}),
+        ("responses", {"input": [USER, THOUGHT | {"id": "other"}, said("x"), USER]}),
+    ],
+)
+def test_what_the_vendors_take_is_taken(testbed, url, dialect, more):
+    testbed.serve("runaway")
+    assert post(url, first_request(dialect, **more), PATHS[dialect]).status == 200
+
+
+def test_a_conversation_holds_the_history_and_truncation_lifts_the_window(testbed, url):
+    testbed.serve({"context_window": 1, "turns": [{"say": "One."}, {"say": "Two."}]})
+    body = {"model": "m", "input": "Go.", "conversation": "conv_1", "truncation": "auto"}
+    said_in_turn = [
+        post(url, body, "responses").json["output"][0]["content"][0]["text"] for _ in "ab"
+    ]
+    assert said_in_turn == ["One.", "Two."]
+
+
+@pytest.mark.parametrize(
+    ("dialect", "more", "phrase"),
+    [
+        (
+            "messages",
+            {"messages": [USER, uses("a"), said([TEXT, *results("a")["content"]], "user")]},
+            "ids were found without",
+        ),
+        ("messages", {"messages": [USER, uses("a"), USER, results("a")]}, "ids were found without"),
+        (
+            "messages",
+            {"messages": [USER, uses("a"), results("a", "a")]},
+            "must have a single result",
+        ),
+        (
+            "messages",
+            {
+                "messages": [
+                    USER,
+                    uses("a"),
+                    said([{"type": "tool_result", "tool_use_id": "a", "is_error": True}], "user"),
+                ]
+            },
+            "cannot be empty if `is_error`",
+        ),
+        (
+            "responses",
+            {"input": [USER, *[said("x") | {"id": "msg_1"}] * 2]},
+            "Duplicate item found with id msg_1",
+        ),
+        (
+            "responses",
+            {"input": [USER, THOUGHT, said("x"), USER]},
+            "without its required following item",
+        ),
+        (
+            "responses",
+            {"input": [OUTPUT | {"type": "custom_tool_call_output"}]},
+            "No tool call found for custom tool call output",
+        ),
+        ("responses", {"temperature": -1}, "decimal below minimum value"),
+        (
+            "responses",
+            {"tools": [LAX | {"type": "function"}]},
+            "'additionalProperties' is required",
+        ),
+        ("chat", {"messages": [USER, called("", name=""), result("")]}, "empty string"),
+    ],
+)
+def test_what_the_vendors_refuse_is_refused(testbed, url, dialect, more, phrase):
+    testbed.serve("runaway")
+    reply = post(url, first_request(dialect, **more), PATHS[dialect])
+    assert (reply.status, phrase in reply.error["message"]) == (400, True)
+
+
+@pytest.mark.parametrize(
+    ("more", "phrase"),
+    [
+        ({"tool_choice": "auto"}, "only allowed when 'tools' are specified"),
+        ({"stream_options": {"include_usage": True}}, "only allowed when 'stream' is enabled"),
+        ({"temperature": 2.5}, "decimal above maximum value"),
+        ({"tools": [{"type": "function", "function": LAX}]}, "'additionalProperties' is required"),
+        (
+            {
+                "response_format": {
+                    "json_schema": {
+                        "name": "r",
+                        "strict": True,
+                        "schema": LAX["parameters"] | {"additionalProperties": False},
+                    }
+                }
+            },
+            "Missing 'a'",
+        ),
+    ],
+)
+def test_what_only_openai_is_known_to_refuse_is_a_warning_for_other_models(
+    testbed, url, more, phrase
+):
+    scope = testbed.serve({"turns": [{"say": "x"}]})
+    assert phrase in chat(url, **more).error["message"]
+    assert chat(url, model="llama-3.3-70b", **more).status == 200
+    assert phrase in scope.warnings[-1] and "OpenAI would refuse" in scope.warnings[-1]

@@ -241,5 +241,5 @@ def _format(data: bytes) -> tuple[OfferedTool | None, list[ApiError]]:
 
 _DECODER = msgspec.json.Decoder(_Body)
 _MESSAGES = parsing.Transcripts("messages", _message)
-_TOOLS = Memo(_tools, lambda data: 2 * len(data))
-_FORMATS = Memo(_format, lambda data: 2 * len(data))
+_TOOLS = Memo(_tools, parsing.twice_its_size)
+_FORMATS = Memo(_format, parsing.twice_its_size)

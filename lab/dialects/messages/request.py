@@ -237,5 +237,5 @@ def _tools(data: bytes) -> tuple[tuple[OfferedTool, ...], list[str]]:
 
 _DECODER = msgspec.json.Decoder(_Body)
 _TURNS = parsing.Transcripts("messages", lambda data: _turn(loads(data)))
-_SYSTEMS = Memo(_system, lambda data: 2 * len(data))
-_TOOLS = Memo(_tools, lambda data: 2 * len(data))
+_SYSTEMS = Memo(_system, parsing.twice_its_size)
+_TOOLS = Memo(_tools, parsing.twice_its_size)

@@ -218,4 +218,4 @@ def _format(data: bytes) -> tuple[OfferedTool | None, list[ApiError]]:
 _DECODER = msgspec.json.Decoder(_Body)
 _ITEMS = parsing.Transcripts("input", _item)
 _TOOLS = Memo(_tools, lambda data: 3 * len(data))
-_FORMATS = Memo(_format, lambda data: 2 * len(data))
+_FORMATS = Memo(_format, parsing.twice_its_size)
