@@ -5,7 +5,7 @@ PIP := -m pip install --quiet --disable-pip-version-check
 # Without cached bytecode, every start of the command compiles the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: docs run serve test check replay goldens ablate failures bench test-frameworks test-long scoreboard
+.PHONY: docs run serve test check replay goldens ablate failures bench test-frameworks test-coding-agents test-long test-lowest scoreboard
 
 run: .venv/.run
 	@$(BIN)/lab tables
@@ -39,6 +39,15 @@ test: .venv/.dev
 test-long: .venv/.dev
 	$(BIN)/pytest -q -n auto --dist worksteal -m long
 
+# Between them, these use every dependency.
+test-lowest: .venv-lowest/.ready
+	.venv-lowest/bin/pytest -q tests/test_setups.py tests/script/test_load.py \
+	  tests/harness/test_calls.py \
+	  tests/cli/test_serving.py::test_text_from_a_trace_stays_text_in_the_terminal \
+	  tests/provider/test_recording.py::test_recorded_traffic_is_priced_by_its_model \
+	  tests/test_pytest_plugin.py::test_a_snapshot_passes_until_the_prompt_changes \
+	  tests/test_secrets.py::test_a_key_that_the_audited_agent_prints_as_it_fails_is_in_no_report
+
 check: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -47,6 +56,9 @@ check: .venv/.dev
 
 test-frameworks: .venv/.dev .venv-frameworks/.ready .venv-old-sdks/.ready
 	$(BIN)/pytest -q -n auto --dist worksteal -m frameworks
+
+test-coding-agents: .venv/.run
+	@$(BIN)/python -m tests.coding_agents
 
 scoreboard: .venv/.run .venv-frameworks/.ready
 	@$(BIN)/python -m tests.scoreboard
@@ -60,6 +72,12 @@ scoreboard: .venv/.run .venv-frameworks/.ready
 
 .venv/.dev: .venv/.run
 	@$(BIN)/python $(PIP) -e '.[dev]' >&2
+	@touch $@
+
+.venv-lowest/.ready: pyproject.toml tests/lowest.py
+	$(PYTHON) -m venv --clear .venv-lowest
+	$(PYTHON) tests/lowest.py > .venv-lowest/requirements.txt
+	.venv-lowest/bin/python $(PIP) -r .venv-lowest/requirements.txt -e .
 	@touch $@
 
 .venv-%/.ready: fixtures/agents/%.txt

@@ -10,10 +10,29 @@ if TYPE_CHECKING:
     from lab.conversation import Call, Conversation, Message, Reply, Usage
     from lab.errors import LabError
     from lab.provider.llm import LLM, serve
+    from lab.trace.exchanges import Bill
+    from lab.trace.tool_calls import ToolCall
 
-__all__ = ["LLM", "Call", "Conversation", "LabError", "Message", "Reply", "Usage", "serve"]
+__all__ = [
+    "LLM",
+    "Bill",
+    "Call",
+    "Conversation",
+    "LabError",
+    "Message",
+    "Reply",
+    "ToolCall",
+    "Usage",
+    "serve",
+]
 
-_HOMES = {"LLM": "provider.llm", "serve": "provider.llm", "LabError": "errors"}
+_HOMES = {
+    "LLM": "provider.llm",
+    "serve": "provider.llm",
+    "LabError": "errors",
+    "Bill": "trace.exchanges",
+    "ToolCall": "trace.tool_calls",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -51,6 +51,7 @@ class Result(Part, frozen=True):
     content: tuple[Part, ...] = ()
     is_error: bool = False
     extra: str = ""
+    kind: CallKind = "function"  # of the call that it claims to answer, where a dialect says
 
 
 class Media(Part, frozen=True):

@@ -54,12 +54,12 @@ def _commas(data: bytes) -> int:
     return count + data.count(b",", end)
 
 
-def loads(data: bytes | str) -> object:
+def loads(data: bytes | str, depth: int = limits.JSON_DEPTH) -> object:
     """Any JSON value that is shallow enough to walk recursively. Raises ValueError otherwise."""
     data = data.encode() if isinstance(data, str) else data
     value = decode(data, _ANY)
-    if data.count(b"[") + data.count(b"{") > limits.JSON_DEPTH:
-        check_depth(value)
+    if data.count(b"[") + data.count(b"{") > depth:
+        check_depth(value, depth)
     return value
 
 

@@ -70,13 +70,13 @@ def session() -> aiohttp.ClientSession:
 
 def _proxy_for(url: URL) -> URL | None:
     host = url.host or ""
-    if _is_this_machine(host) or urllib.request.proxy_bypass(f"{host}:{url.port}"):
+    if is_this_machine(host) or urllib.request.proxy_bypass(f"{host}:{url.port}"):
         return None
     address = urllib.request.getproxies().get(url.scheme, "")
     return http_url(address if "://" in address else f"http://{address}") if address else None
 
 
-def _is_this_machine(host: str) -> bool:
+def is_this_machine(host: str) -> bool:
     try:
         address = ipaddress.ip_address(host)
     except ValueError:

@@ -32,7 +32,11 @@ _TEST = pytest.StashKey[_Test]()
 _IS_POINTED = pytest.StashKey[bool]()
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
+    # pytest refuses one module under two names: the entry point's, and its own in `pytest_plugins`.
+    for name in ("looplab", __name__):
+        if not pluginmanager.has_plugin(name):
+            pluginmanager.set_blocked(name)
     parser.addoption(
         "--lab-record",
         action="append",
@@ -40,6 +44,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="[DIALECT=]URL",
         help="make llm.replay() record afresh from this upstream",
     )
+    for name, text in (
+        ("--lab-update", "make llm.replay() accept changed requests, and keep the replies"),
+        ("--lab-keep-going", "make llm.replay() go on after a miss, to show every difference"),
+    ):
+        parser.addoption(name, action="store_true", help=text)
     for name, text in (
         ("lab_env", "point the base URLs at the lab before collection"),
         ("lab_strict", "all that a script holds must be played"),
@@ -65,11 +74,14 @@ def _settings(config: pytest.Config) -> "Settings":
     from lab.provider.fixture import Settings
 
     # Which of these has the options depends on how early the plugin was loaded.
-    given = (
-        getattr(each, "lab_record", None) for each in (config.option, config.known_args_namespace)
+    given = vars(config.known_args_namespace) | {k: v for k, v in vars(config.option).items() if v}
+    return Settings(
+        given.get("lab_record") or (),
+        config.getini("lab_strict"),
+        config.getini("lab_vendors"),
+        bool(given.get("lab_update")),
+        bool(given.get("lab_keep_going")),
     )
-    upstream: list[str] = next(filter(None, given), [])
-    return Settings(upstream, config.getini("lab_strict"), config.getini("lab_vendors"))
 
 
 def _worker(config: pytest.Config) -> "Worker":

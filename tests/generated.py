@@ -10,13 +10,17 @@ from pathlib import Path
 
 from lab import limits
 from lab.dialects.routes import DIALECTS
+from lab.provider.control_schema import openapi
 from lab.script import load
 from lab.script.faults import KINDS
 from lab.script.schema import json_schema
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-SCHEMA = ROOT / "docs" / "script.schema.json"
+DOCUMENTS = {
+    ROOT / "docs" / "script.schema.json": json_schema,
+    ROOT / "docs" / "control.openapi.json": openapi,
+}
 BLOCK = re.compile(r"(?s)(<!-- (?!end|scoreboard)([\w ]+) -->\n)(.*?)(<!-- end -->)")
 SLOW = ("tables crashes", "ablate")  # `make test-long` checks these
 
@@ -73,7 +77,11 @@ def stated_limits():
         ),
         ("Requests in one test", f"{limits.SESSION_REQUESTS:,}"),
         ("Output of an audited agent or a check", size(limits.OUTPUT_BYTES)),
-        ("Scopes; the least recently used is forgotten", f"{limits.SCOPES:,}"),
+        (
+            "Open scopes of the control API; the least recently used is forgotten",
+            f"{limits.OPEN_SCOPES:,}",
+        ),
+        ("Scopes named in a URL; likewise", f"{limits.SCOPES:,}"),
         (
             "Stored responses, and the prompt cache; likewise",
             f"about {size(limits.STORE_BYTES)} each",
@@ -100,12 +108,9 @@ def block(name):
     return makers[name]() if name in makers else printed(name)
 
 
-def schema():
-    return json.dumps(json_schema(), indent=2) + "\n"
-
-
 if __name__ == "__main__":
-    SCHEMA.write_text(schema())
+    for path, make in DOCUMENTS.items():
+        path.write_text(json.dumps(make(), indent=2) + "\n")
     for page in PAGES:
         page.write_text(
             BLOCK.sub(lambda found: found[1] + block(found[2]) + found[4], page.read_text())

@@ -1,5 +1,6 @@
 """The examples in the docs run, and what is generated has not drifted."""
 
+import json
 import os
 import re
 import shlex
@@ -75,7 +76,8 @@ def test_the_schema_and_the_lists_in_the_docs_are_current():
     def page(name):
         return (ROOT / "docs" / name).read_text()
 
-    assert generated.SCHEMA.read_text() == generated.schema(), "run `make docs`"
+    for path, make in generated.DOCUMENTS.items():
+        assert json.loads(path.read_text()) == json.loads(json.dumps(make())), "run `make docs`"
     assert all(page("audit.md").count(f"`{name}`") >= 2 for name in runner.PROBES)
     assert " | ".join(scoreboard.headings()) in page("audit.md"), "run `make scoreboard`"
     assert all(

@@ -17,12 +17,16 @@ def diff(
 ) -> None:
     """Compare two traces. Exits 1 if they differ."""
     from lab.billing.prices import dollars
-    from lab.trace.diff import divergence
+    from lab.trace.diff import divergences
 
     traces = flags.read_trace(old), flags.read_trace(new)
-    problem = divergence(*traces, ignore or ())
+    found = divergences(*traces, ignore or ())
     was, now = (each.bill() for each in traces)
-    say(f"First divergence: {problem}\n" if problem else "The traces are the same.\n")
+    say(
+        "First divergence: " + "\n\nAlso: ".join(found) + "\n"
+        if found
+        else "The traces are the same.\n"
+    )
     for name in ("turns", "input_tokens", "cached_tokens", "output_tokens"):
         a, b = getattr(was, name), getattr(now, name)
         say(f"{name.replace('_', ' '):<14}{a:>12,} -> {b:<12,} {b - a:+,}")
@@ -31,4 +35,4 @@ def diff(
     for trace, bill in zip(traces, (was, now), strict=True):
         if bill.guessed:
             say(f"The cost of {trace.name} is a guess: {next(iter(trace.guesses().values()))}.")
-    raise typer.Exit(int(bool(problem)))
+    raise typer.Exit(int(bool(found)))

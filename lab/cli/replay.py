@@ -4,11 +4,12 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Argument
+from typer import Argument, Option
 from typer.core import TyperCommand
 
 from lab.cli import flags
 from lab.cli.flags import say
+from lab.errors import LabError
 
 
 class ReplayCommand(TyperCommand):
@@ -27,19 +28,48 @@ def replay(
     redact: flags.Redact = None,
     timeout: flags.Timeout = None,
     max_requests: flags.MaxRequests = flags.MAX_REQUESTS,
+    fault: flags.Faults = None,
+    strict: flags.Strict = False,
+    keep_going: Annotated[
+        bool, Option("--keep-going", help="After a miss, go on, to show every difference.")
+    ] = False,
+    update: Annotated[
+        bool, Option("--update", help="Accept changed requests, and keep the replies.")
+    ] = False,
+    upstream: Annotated[
+        list[str] | None,
+        Option(metavar="[DIALECT=]URL", help="With --update, record what has changed."),
+    ] = None,
 ) -> None:
     """Replay a program against traces; with no program, replay the built-in harness."""
     from lab.cli import foreground
+    from lab.provider.proxied import Proxied
+    from lab.provider.replayed import ReplayOptions
     from lab.provider.scope import Scope, Tracing
     from lab.provider.server import Server
+    from lab.script import load
 
-    tracing = Tracing(
-        ignore=ignore or (), redact=redact or (), max_requests=max_requests, report=flags.report
+    command = context.meta["command"]
+    if upstream and not update:
+        raise LabError("--upstream changes the trace, so it needs --update too")
+    if not command and (update or keep_going or fault):
+        raise LabError("name the program to replay, as in: lab replay TRACE --update -- COMMAND")
+    options = ReplayOptions(
+        schedule=load.schedule(fault or ()), strict=strict, keeps_going=keep_going, updates=update
     )
     code = 0
     for path in traces:
-        if command := context.meta["command"]:
-            scope = Scope.of_recording(path, tracing)
+        if command:
+            tracing = Tracing(
+                file=path if update else None,
+                ignore=ignore or (),
+                redact=redact or (),
+                max_requests=max_requests,
+                report=flags.report,
+            )
+            scope = Scope.of_recording(
+                path, tracing, options, Proxied(upstream) if upstream else None
+            )
             outcome = foreground.run_program(Server(), scope, command, timeout)
         else:
             outcome = _replay_harness(path, ignore or [])

@@ -74,7 +74,7 @@ def start(
         config, task, settings = _inherited(runs.folder_of(root, carry_on), config, task, settings)
     if config.script:
         script = load.load(config.script)
-        header, tariff = script_header(script), script.tariff
+        header, tariff = script_header(script), script.tariff_for(settings.model)
         task = task or script.task
         # A script answers at once, so there is no reason to wait as long as for a real model.
         patience = 2 + script.latency.first_token + 2000 * script.latency.per_token

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from lab.cli import flags
 
@@ -21,6 +21,9 @@ def serve(
     cache: flags.Cache = False,
     redact: flags.Redact = None,
     strict: flags.Strict = False,
+    control: Annotated[
+        bool, Option("--control", help="Let test runners make scopes over HTTP.")
+    ] = False,
 ) -> None:
     """Serve scripts. The first line on stdout is the base URL."""
     from lab.cli import foreground
@@ -31,6 +34,10 @@ def serve(
 
     options = Options(load.schedule(fault or (), chaos, seed), lenient, cache, strict)
     server = Server(host, port)
+    if control:
+        from lab.provider.control import Control
+
+        Control(server)
     tracing = Tracing(file=trace, redact=redact or (), max_requests=None, report=flags.report)
     foreground.serve_until_stopped(
         server, Scope.of_scripts(scripts or ["plan"], options, tracing), strict

@@ -21,8 +21,10 @@ class _Row(NamedTuple):
 
     @property
     def pattern(self) -> str:
-        """Google's paths start in several ways, so there the shortest prefix is the right one."""
-        return f"(.*{'?' if self.dialect is gemini.DIALECT else ''})({self.tail})"
+        """Where a path starts in several ways, the shortest prefix is the right one."""
+        return (
+            f"(.*{'?' if self.dialect in (gemini.DIALECT, converse.DIALECT) else ''})({self.tail})"
+        )
 
 
 def _openai(start: str, vendor: str = "") -> list[_Row]:
@@ -55,7 +57,7 @@ def _google(start: str) -> list[_Row]:
     ]
 
 
-_BEDROCK = "/model/(?P<model>.+)"
+_BEDROCK = "(?:/v1)?/model/(?P<model>.+)"
 _GOOGLES_OWN = r"/v\d+(?:alpha|beta)\d*"  # versions that no other vendor has
 
 # The first row that fits wins. A script cannot answer the operation `other`, but such a request is

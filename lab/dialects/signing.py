@@ -4,9 +4,13 @@ import base64
 import binascii
 import hashlib
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from lab.conversation import Message, Reasoning
+
 _MARK = b"looplab."  # at both ends, so that a signature that was cut or edited is still known
+_SHORTEST_REAL = 32  # characters
 _WHOLE = re.compile(rb"looplab\.(\w+)\.(\w{8})\.(.{18})looplab\.", re.DOTALL)
 
 
@@ -14,6 +18,7 @@ class Checked(NamedTuple):
     is_ours: bool
     stamp: str = ""  # empty unless the signature is ours and whole
     fits_text: bool = False
+    may_be_a_vendors: bool = False
 
 
 def _signed(stamp: str, digest: str) -> bytes:
@@ -41,4 +46,16 @@ def check(signature: str, text: str = "") -> Checked:
     is_exact = base64.b64encode(data).decode().rstrip("=") == letters
     if found and is_exact and data == _signed(stamp := found[1].decode(), found[2].decode()):
         return Checked(True, stamp, found[2].decode() == _digest(text))
-    return Checked(_MARK in data or base64.b64encode(_MARK[:6]).decode() in signature)
+    is_ours = _MARK in data or base64.b64encode(_MARK[:6]).decode() in signature
+    return Checked(is_ours, may_be_a_vendors=not is_ours and len(signature) >= _SHORTEST_REAL)
+
+
+def is_last_foreign(messages: Sequence[Message]) -> bool:
+    """Whether the last reply has signatures, and none of them is the lab's."""
+    for message in reversed(messages):
+        if message.role == "assistant":
+            signed = [
+                p.signature for p in message.parts if isinstance(p, Reasoning) and p.signature
+            ]
+            return bool(signed) and not any(check(each).stamp for each in signed)
+    return False

@@ -91,10 +91,17 @@ KEY_VARIABLES = tuple(
 
 
 _BY_HEADER = [(vendor.header, vendor.upstreams[0]) for vendor in VENDORS if vendor.header]
-_HINTS = {
-    "codex": "Codex takes its base URL only from config.toml: see its recipe in the manual.",
-    "gemini": "For Gemini, add --vendor gemini.",
+_HINTS = {  # by the name of a coding agent's command or package
+    "codex": "Codex does not read OPENAI_BASE_URL. Start it from a shell, as in "
+    """sh -c 'codex exec -c openai_base_url="$OPENAI_BASE_URL" …'.""",
+    "opencode": "OpenCode needs a model of a vendor that the lab stands in for: add "
+    "-m openai/MODEL or -m anthropic/MODEL.",
+    "gemini": "Gemini CLI needs GEMINI_CLI_TRUST_WORKSPACE=true, and security.auth.selectedType "
+    'set to "gemini-api-key" in ~/.gemini/settings.json.',
+    "mini": "mini-swe-agent needs MSWEA_CONFIGURED=true, and -m openai/MODEL.",
 }
+_AGENT = re.compile(rf"({'|'.join(_HINTS)})(?:-ai|-cli|-swe-agent)?(?:@.*|\.js|\.exe)?")
+_LAUNCHERS = ("sh", "bash", "zsh", "exec", "env", "node", "npx", "bunx", "uvx", "uv", "pipx", "run")
 
 
 def by_headers(headers: Mapping[str, str]) -> str:
@@ -113,13 +120,24 @@ def checked(names: Iterable[str]) -> tuple[str, ...]:
     return listed
 
 
+def _coding_agent(command: Sequence[str]) -> str:
+    """The coding agent that the command starts, also through a shell or a launcher, if any."""
+    for word in " ".join(command).split():
+        name = PurePath(word).name
+        if not (name in _LAUNCHERS or word.startswith("-") or "=" in word):
+            found = _AGENT.fullmatch(name)
+            return found[1] if found else ""
+    return ""
+
+
 def hint(command: Sequence[str], asked: Sequence[str], is_live: bool) -> str:
     """What to try when a program sent no request."""
-    known = next(filter(None, (_HINTS.get(PurePath(word).stem) for word in command[:3])), "")
-    if known and not (asked or is_live):
-        return known
-    variables = [ON_REQUEST[name].url_variables[0] for name in asked] or ["OPENAI_BASE_URL"]
     flag = "--upstream {}=URL" if is_live else "--vendor {}"
+    if agent := _coding_agent(command):
+        lacks_flag = agent in ON_REQUEST and agent not in asked
+        first = f"Add {flag.format(agent)}. " if lacks_flag else ""
+        return f"{first}{_HINTS[agent]} See docs/coding-agents.md."
+    variables = [ON_REQUEST[name].url_variables[0] for name in asked] or ["OPENAI_BASE_URL"]
     others = ", ".join(flag.format(name) for name in ON_REQUEST if name not in asked)
     question = f"Does the program read {' or '.join(variables)}?"
     return f"{question} For another vendor, add one of: {others}." if others else question
@@ -151,3 +169,11 @@ def upstream_path(name: str, base_path: str, stored_path: str) -> str:
     if not base or not (BY_UPSTREAM[name].url_suffix or base.endswith(VERSION)):
         base += VERSION
     return f"{base}/{stored_path}"
+
+
+def retries_so_far(headers: Mapping[str, str]) -> int:
+    """How often the SDK says that it has sent this request before."""
+    if (count := headers.get("x-stainless-retry-count", "")).isdecimal():
+        return int(count[:9])
+    found = re.search(r"attempt=([0-9]{1,9})", headers.get("amz-sdk-request", ""))
+    return max(int(found[1]) - 1, 0) if found else 0

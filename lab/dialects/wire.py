@@ -63,6 +63,7 @@ class Request(Struct):
     echo: Object | None = None  # what the dialect's own renderer needs of the request
     has_prefill: bool = False  # a last assistant message is the start of the reply, not a turn
     previous_id: str = ""  # the stored response that it continues
+    stored_in: str = ""  # the stored conversation that it adds to
     parallel_calls: bool = True
     may_truncate: bool = False  # the provider shortens a prompt that is too long
     doubts: tuple[str, ...] = ()  # what some models or servers would refuse, and others not
@@ -127,6 +128,7 @@ class HttpResponse(Struct):
     usage: Usage | None = None
     charge: Callable[[Usage], Charge] | None = None  # asked only if a trace is kept
     cache_break: str = ""
+    branch: str = ""  # the name of the script's branch that answered
     notes: tuple[str, ...] = ()  # warnings that the trace holds too
     warnings: tuple[str, ...] = ()
     lab_error: str = ""

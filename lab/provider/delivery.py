@@ -72,6 +72,14 @@ def _any_status(dialect: Dialect, options: FaultOptions) -> HttpResponse:
     return dialect.render_error(ApiError(f"Scripted status {code}.", status=code, type=kind))
 
 
+def rendered(
+    dialect: Dialect, request: Request, stamped: StampedReply, fault: Fault | None
+) -> HttpResponse:
+    if request.stream:
+        return _streamed(dialect, request, stamped)
+    return plain(dialect.render_response(request, stamped), fault)
+
+
 def plain(body: bytes, fault: Fault | None) -> HttpResponse:
     response = json_response(body)
     if fault and fault.name in CUTS:
@@ -82,7 +90,7 @@ def plain(body: bytes, fault: Fault | None) -> HttpResponse:
     return response
 
 
-def streamed(dialect: Dialect, request: Request, stamped: StampedReply) -> HttpResponse:
+def _streamed(dialect: Dialect, request: Request, stamped: StampedReply) -> HttpResponse:
     """For a cut, `stamped` already holds only the part that gets through."""
     frames, ending, as_json = dialect.render_stream(request, stamped, tokens.pieces)
     name, framing = stamped.quirk, dialect.framing

@@ -1,6 +1,7 @@
 """The provider behind the pytest fixture: one server for a worker, and a scope for each test."""
 
 import contextlib
+import dataclasses
 import sys
 import threading
 from collections.abc import Sequence
@@ -12,8 +13,10 @@ from lab.dialects.vendors import checked
 from lab.errors import LabError
 from lab.memo import Recent
 from lab.provider import environment
-from lab.provider.llm import LLM, listed
-from lab.provider.scope import NO_REQUEST, PathLike, Scope, Tracing
+from lab.provider.llm import LLM
+from lab.provider.proxied import Proxied
+from lab.provider.replayed import ReplayOptions
+from lab.provider.scope import NO_REQUEST, Scope, Tracing
 from lab.provider.server import Server
 
 _NOTHING_CAME = (
@@ -29,6 +32,8 @@ class Settings(NamedTuple):
     upstream: Sequence[str] = ()
     strict: bool = False
     vendors: Sequence[str] = ()
+    updates: bool = False
+    keeps_going: bool = False
 
 
 class _EndedTest(NamedTuple):
@@ -94,17 +99,23 @@ class Fixture(LLM):
         self._variables.append(worker.point_at(self._scope.root, settings))
         self._server.serve_at_root(self._scope)
 
-    def replay(
-        self, trace: PathLike, *, ignore: Sequence[str] = (), redact: Sequence[str] = ()
-    ) -> None:
-        if self._settings.upstream:
-            self._end_scope()
-            tracing = Tracing(file=trace, ignore=listed(ignore), redact=listed(redact))
-            self._open(Scope.of_upstream(self._settings.upstream, tracing, self._worker.real_keys))
-        elif Path(trace).exists():
-            super().replay(trace, ignore=ignore, redact=redact)
-        else:
-            raise LabError(f"{trace} does not exist. Record it with: pytest --lab-record=URL")
+    def _replaying(self, path: Path, tracing: Tracing, options: ReplayOptions) -> Scope:
+        """A test that lays faults over a recording only ever reads it."""
+        settings, may_write = self._settings, not options.schedule.placements
+        upstream = (
+            Proxied(settings.upstream, self._worker.real_keys)
+            if settings.upstream and may_write
+            else None
+        )
+        updates = settings.updates and may_write and path.exists()
+        if upstream or updates:
+            tracing = dataclasses.replace(tracing, file=path)
+        if upstream and not updates:
+            return Scope.of_upstream(settings.upstream, tracing, self._worker.real_keys)
+        if not path.exists():
+            raise LabError(f"{path} does not exist. Record it with: pytest --lab-record=URL")
+        options = dataclasses.replace(options, updates=updates, keeps_going=settings.keeps_going)
+        return Scope.of_recording(path, tracing, options, upstream)
 
     def _open(self, scope: Scope) -> None:
         super()._open(scope)
@@ -124,12 +135,11 @@ class Fixture(LLM):
         for scope in (*self._earlier, self._scope):
             if scope.errors or (scope is self._scope and not is_final):
                 problems += scope.errors
-            elif scope.requests:
-                problems += scope.problems()
-            elif scope.router.source:
-                is_last = scope is self._scope
+            else:
                 replaced = f"{NO_REQUEST} before the next llm.script(...) or llm.replay(...)"
-                problems.append(_NOTHING_CAME if is_last else replaced)
+                problems += scope.problems_of_test(
+                    _NOTHING_CAME if scope is self._scope else replaced
+                )
         return problems
 
     def _close(self, passed: bool) -> tuple[list[str], list[str]]:

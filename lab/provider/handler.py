@@ -39,7 +39,7 @@ async def handle(scope: Scope, path: str, http: web.BaseRequest) -> web.StreamRe
     request = HttpRequest(http.method, route, b"", headers)
     credentials.in_force.set(functools.partial(recorder.secrets_with, request))
     try:
-        request.data = await _body(http)
+        request.data = await read_body(http)
         if not (route.is_known or takes_whole_path):
             return await _decline(scope, http, _no_route(http, path, route.dialect))
         source, run_id = scope.admit(prefix)
@@ -103,7 +103,7 @@ async def _decline(
     return await _send(http, response)
 
 
-async def _body(request: web.BaseRequest) -> bytes:
+async def read_body(request: web.BaseRequest) -> bytes:
     """The request's body, decompressed. Raises InvalidRequest."""
     content = request.content
     if not content.is_eof():

@@ -4,17 +4,21 @@ import contextlib
 import copy
 import sys
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from lab.errors import LabError
 from lab.jsontext import Object
 from lab.provider import environment
+from lab.provider.replayed import ReplayOptions
 from lab.provider.scope import PathLike, Scope, Tracing
 from lab.provider.scripted import Options
 from lab.provider.server import Server
 from lab.script import load
-from lab.trace import summary
+from lab.trace import summary, tool_calls
 from lab.trace.exchanges import Bill
 from lab.trace.snapshot import snapshot
+from lab.trace.tool_calls import ToolCall
+from lab.trace.transcript import transcript
 
 
 class LLM:
@@ -51,12 +55,24 @@ class LLM:
         self._open(Scope.of_scripts([script], options, tracing))
 
     def replay(
-        self, trace: PathLike, *, ignore: Sequence[str] = (), redact: Sequence[str] = ()
+        self,
+        trace: PathLike,
+        *,
+        ignore: Sequence[str] = (),
+        redact: Sequence[str] = (),
+        faults: Sequence[str] = (),
     ) -> None:
         """Answers from a recording. A request that was not recorded is an error."""
+        options = ReplayOptions(schedule=load.schedule(listed(faults)), strict=self._strict)
         self._end_scope()
-        tracing = Tracing(ignore=listed(ignore), redact=listed(redact))
-        self._open(Scope.of_recording(trace, tracing))
+        self._open(
+            self._replaying(
+                Path(trace), Tracing(ignore=listed(ignore), redact=listed(redact)), options
+            )
+        )
+
+    def _replaying(self, path: Path, tracing: Tracing, options: ReplayOptions) -> Scope:
+        return Scope.of_recording(path, tracing, options)
 
     @property
     def requests(self) -> list[Object]:
@@ -71,6 +87,21 @@ class LLM:
     def trace(self) -> str:
         """One line for each event, with nothing in it that changes between runs."""
         return snapshot(self._scope.trace(redacted=True), self._scope.ignore)
+
+    @property
+    def transcript(self) -> str:
+        """Whole prompts and tools, line by line, grouped by conversation, in a stable order."""
+        return transcript(self._scope.trace(redacted=True), self._scope.ignore)
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        """Every tool call that was served, in order, with the result that came back."""
+        return tool_calls.served(self._scope.trace())
+
+    @property
+    def effects(self) -> list[ToolCall]:
+        """The calls that the lab's own tools really ran."""
+        return []
 
     @property
     def errors(self) -> list[str]:
@@ -96,7 +127,7 @@ class LLM:
         """Ends the scope in use. A real recording stays open until the test's own end is known."""
         scope = self._scope
         scope.end()
-        if not scope.is_live:
+        if not scope.writes_recording:
             scope.close()
         # A script that got no request is judged at the end, where that has its own message.
         if problems := scope.problems() if scope.requests or scope.errors else []:

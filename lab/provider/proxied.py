@@ -7,10 +7,12 @@ from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from lab import limits, network
+from lab.credentials import Secrets
 from lab.dialects import vendors
 from lab.dialects.wire import HttpResponse
 from lab.errors import LabError, ScriptError, unknown
 from lab.network import Endpoint
+from lab.provider import environment
 from lab.provider.source import HttpRequest, LiveResponse, Source
 
 # These describe one connection, or an encoding that was already undone.
@@ -38,15 +40,22 @@ def upstreams(flags: Sequence[str]) -> dict[str, Endpoint]:
 
 
 class Proxied(Source):
-    takes_any_path = True
+    takes_any_path = is_live = True
 
-    def __init__(self, upstreams: dict[str, Endpoint], keys: Mapping[str, str]) -> None:
-        self._keys = dict(keys)
-        self._upstreams = upstreams
+    def __init__(self, flags: Sequence[str], keys: Mapping[str, str] | None = None) -> None:
+        """`keys` are the user's own, if the variables no longer hold them."""
+        self._keys = environment.real_keys() if keys is None else keys
+        self.endpoints = upstreams(flags)
+
+    def teach(self, secrets: Secrets) -> None:
+        for key in self._keys.values():
+            secrets.add(key)
+        for endpoint in self.endpoints.values():
+            endpoint.teach(secrets)
 
     async def respond(self, request: HttpRequest) -> HttpResponse | LiveResponse:
         vendor = request.route.vendor
-        base = self._upstreams.get(vendor)
+        base = self.endpoints.get(vendor)
         if base is None:
             raise ScriptError(
                 "lab_no_upstream",

@@ -69,7 +69,9 @@ class Recorder:
         self, request: HttpRequest, run_id: str, seq: int, response: HttpResponse, is_live: bool
     ) -> None:
         event = capture.to_event(response, seq)
-        self.has_success = self.has_success or 200 <= response.status < 300
+        is_work = request.route.operation not in ("list_models", "get_model")
+        if self.file and is_work and not self.has_success and 200 <= response.status < 300:
+            self.has_success = not capture.parse_response(request.route.dialect, event).error
         if is_live:
             self._charge(request, event)
         stored = self._add(event, run_id)

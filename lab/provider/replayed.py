@@ -1,23 +1,215 @@
-"""Responses from a recording. It has no way to reach an upstream."""
+"""Responses from a recording, with any faults that are laid over it."""
 
-from lab.dialects.wire import HttpResponse
-from lab.provider.source import HttpRequest, Source, Unplayed
-from lab.trace import capture
-from lab.trace.playback import Playback
+from collections import Counter
+from dataclasses import dataclass, field
+
+from lab.conversation import Reasoning, Usage
+from lab.dialects.wire import HttpResponse, StampedReply
+from lab.errors import LabError, ScriptError
+from lab.provider import delivery, finishing
+from lab.provider.source import HttpRequest, LiveResponse, Source, Unplayed
+from lab.script import turns
+from lab.script.faults import KINDS, Fault
+from lab.script.model import Script
+from lab.script.respond import ScriptedTurn
+from lab.script.schedule import Schedule
+from lab.script.schema import Pinned
+from lab.trace import advice, capture, lineage
+from lab.trace.exchanges import Exchange
+from lab.trace.playback import Asked, Playback
+
+_REMEDY = (
+    "If the change is meant, accept it with --update (in pytest, --lab-update), or record again. "
+    "To see what differs in later turns too, add --keep-going (--lab-keep-going)."
+)
+_NO_BRANCHES = Script("", "", [])
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplayOptions:
+    schedule: Schedule = field(default_factory=Schedule)
+    strict: bool = False
+    # With either of these, a changed request gets the reply of the turn that it stands for.
+    keeps_going: bool = False  # it still fails the run
+    updates: bool = False  # it takes the recorded one's place
 
 
 class Replayed(Source):
-    def __init__(self, playback: Playback) -> None:
-        self._playback = playback
-        self.takes_any_path = playback.format > 1
+    """It reaches an upstream only if it is given one, for the requests that were not recorded."""
 
-    async def respond(self, request: HttpRequest) -> HttpResponse:
+    def __init__(
+        self, playback: Playback, options: ReplayOptions, upstream: Source | None = None
+    ) -> None:
+        self._playback, self._options, self._upstream = playback, options, upstream
+        self.takes_any_path = playback.trace.header.format > 1
+        self.is_live = upstream is not None
+        self.has_changed = False
+        self.may_hold_secret = False
+        self._unseen = advice.Unseen()
+        self._attempts: Counter[int] = Counter()  # that met a fault, by turn
+        self._fired: set[int] = set()
+        self._spoiled: list[Exchange] = []  # whose altered reply the agent may have kept
+        last = max(
+            (e.turn for e in playback.trace.exchanges.values() if e.is_for_model), default=-1
+        )
+        for placement in options.schedule.placements:
+            if placement.branch or (placement.turn or 0) > last:
+                cause = f"{playback.trace.name} has the turns 0 to {last}, and no branches"
+                raise LabError(f"a fault on turn {placement} would never fire: {cause}")
+
+    async def respond(self, request: HttpRequest) -> HttpResponse | LiveResponse:
+        playback = self._playback
         data = capture.without_boundary(request.data, request.headers.get("content-type", ""))
         query = capture.query_of(request.route.query)
-        response = self._playback.take(request.method, request.route.path, query, data).response
-        if response is None:
-            return HttpResponse(0, {}, [], "hang")
-        return capture.from_event(self._playback.moved(response))
+        asked = playback.asking(request.method, request.route.path, query, data)
+        if exchange := playback.find(asked):
+            self._check_masks(exchange, asked)
+            return self._faulted(request, exchange) or self._played(exchange)
+        if self._upstream:
+            return await self._passed_on(self._upstream, request, asked)
+        if not (self._options.keeps_going or self._options.updates):
+            raise ScriptError(
+                "lab_replay_miss", f"{playback.trace.name}: {playback.miss(asked, _REMEDY)}"
+            )
+        return self._in_place_of(request, asked)
 
     def unplayed(self) -> Unplayed:
-        return Unplayed([left] if (left := self._playback.unplayed()) else [], [])
+        left = "" if self._upstream else self._playback.left_over(self._spoiled)
+        gaps = [
+            f"{self._playback.trace.name}, turn {placement}: the fault {fault.name} never fired"
+            for placement in self._options.schedule.placements
+            for fault in placement.faults
+            if id(fault) not in self._fired
+        ]
+        errors = [left] if left else []
+        return Unplayed(errors + gaps, []) if self._options.strict else Unplayed(errors, gaps)
+
+    @property
+    def is_as_recorded(self) -> bool:
+        return not (self.has_changed or self._playback.unplayed)
+
+    def _played(self, exchange: Exchange) -> HttpResponse:
+        response = self._playback.play(exchange)
+        if response is None:
+            return HttpResponse(0, {}, [], "hang")
+        return capture.from_event(response)
+
+    async def _passed_on(
+        self, upstream: Source, request: HttpRequest, asked: Asked
+    ) -> HttpResponse | LiveResponse:
+        self.has_changed = True
+        recorded = next(iter(self._playback.nearest(asked)), None)
+        news = self._news(recorded, asked) if recorded else ""
+        given = await upstream.respond(request)
+        response = given.response if isinstance(given, LiveResponse) else given
+        response.warnings = (f"recorded anew: {news}",) if news else ()
+        return given
+
+    def _in_place_of(self, request: HttpRequest, asked: Asked) -> HttpResponse:
+        """The reply of the recorded turn that a changed request stands for."""
+        playback = self._playback
+        nearest = playback.nearest(asked)
+        recorded = next((each for each in nearest if not _misfit(each, request)), None)
+        if recorded is None:
+            cause = (
+                _misfit(nearest[0], request)
+                if nearest
+                else "the agent asks for more than was recorded"
+            )
+            remedy = (
+                f"The turns no longer line up: {cause}. To record from here on, add an upstream."
+            )
+            raise ScriptError(
+                "lab_replay_miss", f"{playback.trace.name}: {playback.miss(asked, remedy)}"
+            )
+        self._check_masks(recorded, asked)
+        self.has_changed = True
+        news, response = self._news(recorded, asked), self._played(recorded)
+        if not self._options.updates:
+            response.lab_error = news
+        elif news:
+            response.warnings = (f"accepted: {news}",)
+        return response
+
+    def _news(self, recorded: Exchange, asked: Asked) -> str:
+        """How the request differs, but for what an earlier one has shown."""
+        if not (fresh := self._unseen.of(self._playback.differences(recorded, asked))):
+            return ""
+        explained = advice.explained(fresh, "recorded", "sent")
+        name = self._playback.trace.name
+        return f"{name}: the request differs from recorded turn {recorded.turn} {explained}"
+
+    def _check_masks(self, recorded: Exchange, asked: Asked) -> None:
+        """A trace is never rewritten with a secret that it had masked."""
+        if not self._options.updates:
+            return
+        was = self._playback.masks_recorded(recorded)
+        if was and self._playback.masks_in(asked) < was:
+            self.may_hold_secret = True
+            raise ScriptError(
+                "lab_replay_miss",
+                f"turn {recorded.turn} was recorded with a secret masked that is not masked now. "
+                "Give the same --redact rules as then, or record again.",
+            )
+
+    def _faulted(self, http: HttpRequest, exchange: Exchange) -> HttpResponse | None:
+        schedule, number = self._options.schedule, exchange.turn
+        if not (schedule.placements and exchange.is_reply):
+            return None
+        reply = exchange.parsed.reply
+        usage = reply.usage or Usage()
+        said = reply.with_parts(part for part in reply.parts if not isinstance(part, Reasoning))
+        turn = ScriptedTurn(0, number, said, (), Pinned(usage.input), turns.Found(number))
+        fault = schedule.fault_for(
+            schedule.faults_at(_NO_BRANCHES, turn), number, self._attempts[number]
+        )
+        if fault is None:
+            return None
+        response = _with_fault(http, turn, usage.input, fault)
+        response.headers[capture.FAULT_HEADER] = fault.name
+        self._attempts[number] += 1
+        self._fired.add(id(fault))
+        if KINDS[fault.name].group in ("content", "quirk") or fault.times > 1e9:
+            self._spoiled.append(exchange)
+        return response
+
+
+def _with_fault(http: HttpRequest, turn: ScriptedTurn, size: int, fault: Fault) -> HttpResponse:
+    """A reply that a fault alters or cuts is rendered afresh, from its text and calls."""
+    dialect, request = http.route.dialect, capture.parse_request(http.route, http.data)
+    request.conversation.turn = turn.turn
+    delivery.check_expressible(fault, dialect, request, bool(turn.reply.calls))
+    if instead := delivery.instead_of_reply(dialect, request, size, fault):
+        return instead
+    reply, usage, _ = finishing.finish(dialect, request, turn, size, fault)
+    stamped = StampedReply(
+        reply, None if fault.name == "no_usage" else usage, turn.stamp, fault.name
+    )
+    return delivery.rendered(dialect, request, stamped, fault)
+
+
+def _misfit(recorded: Exchange, http: HttpRequest) -> str:
+    """Why the recorded response cannot be the answer to a request that has changed, if so."""
+    route = http.route
+    if not (recorded.is_for_model and route.operation == "reply"):
+        return "only a model's reply can be kept for a changed request"
+    old, new = recorded.parse_request(), capture.parse_request(route, http.data)
+    if (recorded.route.dialect, old.stream) != (route.dialect, new.stream):
+        return "the reply was recorded in another form"
+    was, now = old.conversation, new.conversation
+    last = [
+        [lineage.gist(m) for m in each.messages if m.role == "assistant"][-1:]
+        for each in (was, now)
+    ]
+    is_example = not recorded.turn  # a reply in the first request is part of the prompt
+    if (last[0] != last[1] and not is_example) or old.previous_id != new.previous_id:
+        return "the request goes on from another reply"
+    if [m.role for m in was.messages[-1:]] != [m.role for m in now.messages[-1:]]:
+        return "the request ends in another kind of message"
+    forms = [each.response_format.name if each.response_format else None for each in (was, now)]
+    if forms[0] != forms[1]:
+        return "the request asks for another schema"
+    for call in recorded.parsed.reply.calls:
+        if was.offers(call.name) and not now.offers(call.name):
+            return f"the recorded reply calls {call.name}, which is no longer offered"
+    return ""

@@ -7,15 +7,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from lab import limits, process
 from lab.billing import tokens
 from lab.dialects import vendors
 from lab.dialects.routes import VERSION
 from lab.errors import LabError, ScriptError
 from lab.provider import environment
-from lab.provider.proxied import Proxied, upstreams
+from lab.provider.proxied import Proxied
 from lab.provider.recorder import Recorder
-from lab.provider.replayed import Replayed
+from lab.provider.replayed import Replayed, ReplayOptions
 from lab.provider.router import Router, Target
 from lab.provider.scripted import Options
 from lab.script import load
@@ -56,7 +58,7 @@ def script_header(script: Script) -> Header:
         source="script",
         script=script.name,
         script_digest=script.digest,
-        prices=script.tariff.prices,
+        prices=None if script.prices_by_model else script.tariff.prices,
     )
 
 
@@ -106,12 +108,8 @@ class Scope:
         tracing: Tracing = Tracing(),
     ) -> "Scope":
         scripts = [script for source in sources for script in load.load_all(source)]
-        for turn, _ in options.schedule.placements:
-            if turn and not any(s.function or s.branches[0].step_at(turn) for s in scripts):
-                last = int(scripts[0].branches[0].ends[-1]) - 1
-                raise LabError(
-                    f"a fault on turn {turn} would never fire: the turns are 0 to {last}"
-                )
+        for placement in options.schedule.placements:
+            placement.check(scripts)
         tokens.encoding()  # now, so that loading it never runs down a client's timeout
         asked = vendors.checked(options.vendors)
         scope = cls(Router(scripts, options), script_header(scripts[0]), tracing)
@@ -119,14 +117,39 @@ class Scope:
         return scope
 
     @classmethod
-    def of_recording(cls, path: PathLike, tracing: Tracing = Tracing()) -> "Scope":
-        recording = files.read(Path(path))
-        redactor = Redactor([*recording.header.redact, *tracing.redact])
-        source = Replayed(Playback(recording, redactor, tracing.ignore))
-        tracing = dataclasses.replace(tracing, ignore=[*recording.header.ignore, *tracing.ignore])
+    def of_recording(
+        cls,
+        path: PathLike | Trace,
+        tracing: Tracing = Tracing(),
+        options: ReplayOptions = ReplayOptions(),
+        upstream: Proxied | None = None,
+    ) -> "Scope":
+        """To update it, `tracing` names its file."""
+        recording = path if isinstance(path, Trace) else files.read(Path(path))
+        was = recording.header
+        redactor = Redactor([*was.redact, *tracing.redact])
+        if upstream:
+            upstream.teach(redactor.secrets)
+        source = Replayed(Playback(recording, redactor, tracing.ignore), options, upstream)
+        rules = list(dict.fromkeys([*was.ignore, *tracing.ignore]))
         header = Header(format=FORMAT, source="replay")
-        scope = cls(Router(source=source), header, tracing, redactor)
+        if options.updates:
+            if was.source == "harness" or options.schedule.placements:
+                cause = (
+                    "has faults laid over it"
+                    if options.schedule.placements
+                    else "holds a run of the built-in harness"
+                )
+                raise LabError(f"{recording.name} {cause}, so it cannot be updated")
+            is_edited = was.edited or not upstream
+            header = replace(
+                was, format=FORMAT, source="record" if upstream else was.source, edited=is_edited
+            )
+        scope = cls(
+            Router(source=source), header, dataclasses.replace(tracing, ignore=rules), redactor
+        )
         held = {each.route.vendor for each in recording.exchanges.values()}
+        held.update(upstream.endpoints if upstream else ())
         scope.vendors = tuple(name for name in vendors.ON_REQUEST if name in held)
         return scope
 
@@ -134,14 +157,11 @@ class Scope:
     def of_upstream(
         cls, flags: Sequence[str], tracing: Tracing, keys: Mapping[str, str] | None = None
     ) -> "Scope":
-        """`keys` are the user's own, if the variables no longer hold them."""
-        keys = environment.real_keys() if keys is None else keys
-        endpoints, redactor = upstreams(flags), Redactor(tracing.redact, keys.values())
-        for endpoint in endpoints.values():
-            endpoint.teach(redactor.secrets)
+        upstream, redactor = Proxied(flags, keys), Redactor(tracing.redact)
+        upstream.teach(redactor.secrets)
         header = Header(format=FORMAT, source="record")
-        scope = cls(Router(source=Proxied(endpoints, keys)), header, tracing, redactor)
-        scope.vendors = tuple(name for name in vendors.ON_REQUEST if name in endpoints)
+        scope = cls(Router(source=upstream), header, tracing, redactor)
+        scope.vendors = tuple(name for name in vendors.ON_REQUEST if name in upstream.endpoints)
         if len(header.redact) < len(redactor.rules):
             scope.recorder.warn(
                 "a --redact rule may spell out its secret, so it is not stored in the trace. "
@@ -165,6 +185,9 @@ class Scope:
             raise ScriptError("lab_request_limit", message)
         return self.router.target(prefix)
 
+    def variables(self) -> environment.Changes:
+        return environment.variables(self.root, self.vendors, real_keys=self.is_live)
+
     def run(
         self,
         command: Sequence[str],
@@ -180,8 +203,7 @@ class Scope:
         too_many = f"it sent more than {self._max_requests or 0:,} requests"
         ended = process.run(
             command,
-            env=environment.variables(self.root, self.vendors, real_keys=self.is_live)
-            | dict(env or {}),
+            env=self.variables() | dict(env or {}),
             cwd=cwd,
             timeout=timeout,
             capture=capture,
@@ -192,7 +214,12 @@ class Scope:
     @property
     def is_live(self) -> bool:
         """Whether a real provider answers."""
-        return isinstance(self.router.source, Proxied)
+        return bool(self.router.source and self.router.source.is_live)
+
+    @property
+    def writes_recording(self) -> bool:
+        """Whether its trace holds real replies, which no later run could make again."""
+        return self.is_live or isinstance(self.router.source, Replayed)
 
     def trace(self, redacted: bool = False) -> Trace:
         recorder = self.recorder
@@ -205,10 +232,23 @@ class Scope:
         mask = self.recorder.redactor.secrets.mask
         return list(self.errors) or [mask(error) for errors in unplayed for error in errors]
 
+    def problems_of_test(self, nothing_came: str) -> list[str]:
+        """As `problems`, but a test must also have used what it set up."""
+        return (
+            self.problems()
+            if self.requests or self.errors
+            else [nothing_came]
+            if self.router.source
+            else []
+        )
+
     def end(self) -> None:
         """Cuts off the requests that are still open, and warns of what was never played."""
         if self.unanswered:
             self.hang_up()
+        if self.is_live:  # only now is it known that a response in the background was not fetched
+            for guess in self.trace().guesses().values():
+                self.recorder.warn(guess)
         if self.requests and not self.errors:
             for source in self.router.sources_in_use():
                 for warning in source.unplayed().warnings:
@@ -228,8 +268,14 @@ class Scope:
         if not self.requests:
             file.discard()
             return Verdict(problems, "no trace was written, because no request came")
+        source = self.router.source
+        if isinstance(source, Replayed) and (
+            source.is_as_recorded or source.may_hold_secret or (problems and not self.is_live)
+        ):
+            file.discard()
+            return Verdict(problems, f"{file.shown} is as it was" if problems else "")
         old = file.replaces and files.read_if_trace(file.replaces)
-        is_real = self.is_live or bool(old and old.header.source == "record")
+        is_real = self.writes_recording or bool(old and old.header.source == "record")
         if not (passed and not problems) and (is_real or not is_whole):
             why = "the run failed"
         elif is_real and old and old.bill().turns and not self.recorder.has_success:
@@ -237,7 +283,9 @@ class Scope:
             problems.append(f"{why}, so the new trace is of no use")
         else:
             file.commit()
-            return Verdict(problems)
+            return Verdict(
+                problems, f"updated {file.shown}" if isinstance(source, Replayed) else ""
+            )
         file.close()
         if file.replaces:
             return Verdict(

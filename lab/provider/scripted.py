@@ -2,12 +2,13 @@
 
 import asyncio
 import functools
+from collections import Counter
 from dataclasses import dataclass, field
 from operator import attrgetter
 
 from lab import jsontext
 from lab.billing import counting
-from lab.dialects import routes
+from lab.dialects import routes, vendors
 from lab.dialects.wire import (
     Dialect,
     HttpResponse,
@@ -22,6 +23,7 @@ from lab.provider.embedding import Embedder
 from lab.provider.source import HttpRequest, Source, Unplayed
 from lab.provider.store import ScopeStore
 from lab.script import fit, turns
+from lab.script.attempts import Attempt, Attempts, Progress
 from lab.script.coverage import Coverage
 from lab.script.faults import Fault
 from lab.script.model import CACHE_MINIMUM, Script
@@ -41,15 +43,7 @@ class Options:
     cache: bool = False
     strict: bool = False
     vendors: tuple[str, ...] = ()
-
-
-@dataclass(slots=True)
-class _Progress:
-    """Where a branch stands: its latest turn, the faulted attempts at it, and the whole replies."""
-
-    turn: int
-    attempt: int = 0
-    served: int = 0
+    repeats_replies: bool = False  # a body gets the reply that it got before, even by arrival
 
 
 class Scripted(Source):
@@ -57,7 +51,9 @@ class Scripted(Source):
         self.script = script
         self._options = options
         self._store = store
-        self._progress: dict[int, _Progress] = {}  # by branch
+        self._attempts = Attempts()
+        self._arrived: Counter[int] = Counter()  # whole replies, by branch
+        self._turns_of_bodies: dict[bytes, int] = {}
         self._is_strict = options.strict or script.strict
         self._coverage = Coverage(script, options.schedule)
         self._thought: set[tuple[int, int]] = set()  # the branches and turns that had reasoning
@@ -68,14 +64,14 @@ class Scripted(Source):
     def carry_on_after(self, attempt_header: str) -> None:
         """Takes up the count of attempts where an earlier server left it."""
         branch, turn, attempt = map(int, attempt_header.split("/"))
-        self._progress[branch] = _Progress(turn, attempt + 1)
+        self._attempts.progress[branch] = Progress(turn, attempt + 1)
 
     async def respond(self, request: HttpRequest) -> HttpResponse:
         route = request.route
         dialect = route.dialect
         try:
             if route.operation == "reply":
-                return await self._reply(dialect, self._parse(request))
+                return await self._reply(request, self._parse(request))
             if route.operation == "embed" and dialect.embeddings:
                 return await self._embedder.respond(dialect.embeddings, request)
             if route.operation == "count_tokens" and dialect.render_token_count:
@@ -105,12 +101,17 @@ class Scripted(Source):
         gaps = list(dict.fromkeys([*self._coverage.gaps(), *self._embedder.gaps()]))
         return Unplayed(gaps, []) if self._is_strict else Unplayed([], gaps)
 
-    async def _reply(self, dialect: Dialect, request: Request) -> HttpResponse:
+    async def _reply(self, http: HttpRequest, request: Request) -> HttpResponse:
+        dialect = http.route.dialect
         size = counting.input_tokens(request.conversation, dialect.counting)
         window = self.script.context_window
         if window and size > window and not request.may_truncate:
             return dialect.render_overflow(request, size, window)
-        clues = turns.Clues(request.has_prefill, self._may_be_cut)
+        clues = turns.Clues(
+            request.has_prefill,
+            self._may_be_cut,
+            lambda branch: self._turns_of_bodies.get(http.data, self._arrived[branch]),
+        )
         if self.script.may_be_slow:
             async with self._one_at_a_time:
                 turn = await in_thread(lambda: respond(self.script, request.conversation, clues))
@@ -124,31 +125,35 @@ class Scripted(Source):
             place = self.script.place(turn.branch, turn.turn)
             raise ScriptError("lab_strict", f"{place}: {'; '.join(unoffered + breaches)}")
         doubts = self._doubts(turn)
-        response = self._attempt(dialect, request, turn, size)
+        response = self._attempt(http, request, turn, size)
         response.notes = self._notes(request, turn, unoffered)
-        response.warnings = (*breaches, *doubts, *request.doubts)
+        response.warnings += (*breaches, *doubts, *request.doubts)
         return response
 
     def _attempt(
-        self, dialect: Dialect, request: Request, turn: ScriptedTurn, size: int
+        self, http: HttpRequest, request: Request, turn: ScriptedTurn, size: int
     ) -> HttpResponse:
-        progress = self._progress.get(turn.branch)
-        if progress is None or progress.turn != turn.turn:
-            progress = self._progress[turn.branch] = _Progress(turn.turn)
-        fault = self._options.schedule.fault_for(turn, progress.attempt)
+        dialect, schedule = http.route.dialect, self._options.schedule
+        faults = schedule.faults_at(self.script, turn)
+        may_fail = bool(faults or schedule.chaos)
+        retries = vendors.retries_so_far(http.headers) if may_fail else 0
+        attempt = Attempt(turn.branch, turn.turn, http.data, request.conversation.messages, retries)
+        number = self._attempts.number(attempt, faults)
+        fault = schedule.fault_for(faults, turn.turn, number) if may_fail else None
         if fault is None:
             response = self._serve(dialect, request, turn, size, None)
-            progress.attempt = 0
-            progress.served += 1
+            self._arrived[turn.branch] += turn.turn == self._arrived[turn.branch]
+            if self._options.repeats_replies:
+                self._turns_of_bodies[http.data] = turn.turn
         else:
             delivery.check_expressible(fault, dialect, request, bool(turn.reply.calls))
             instead = delivery.instead_of_reply(dialect, request, size, fault)
             response = instead or self._serve(dialect, request, turn, size, fault)
             response.headers[capture.FAULT_HEADER] = fault.name
-            attempt = f"{turn.branch}/{turn.turn}/{progress.attempt}"
-            response.headers[capture.ATTEMPT_HEADER] = attempt
-            progress.attempt += 1
+            response.headers[capture.ATTEMPT_HEADER] = f"{turn.branch}/{turn.turn}/{number}"
+        self._attempts.met(attempt, number, fault)
         response.headers[dialect.id_header] = f"req_{turn.stamp}"
+        response.branch = self.script.branches[turn.branch].name if turn.branch else ""
         self._coverage.add(turn, fault)
         return response
 
@@ -170,29 +175,18 @@ class Scripted(Source):
         )
         if reply.reasoning:
             self._thought.add((turn.branch, turn.turn))
-        response = self._rendered(dialect, request, stamped, fault, usage.output)
+        response = delivery.rendered(dialect, request, stamped, fault)
+        latency = self.script.latency
+        response.first_delay, writing = latency.first_token, latency.per_token * usage.output
+        if request.stream:
+            response.delay = writing / len(response.chunks)
+        else:
+            response.first_delay += writing
         if dialect.to_store:
             self._store.keep(dialect.to_store(request, stamped), usage)
         response.usage, response.cache_break = usage, cache_break
-        response.charge = self.script.tariff.charge
-        return response
-
-    def _rendered(
-        self,
-        dialect: Dialect,
-        request: Request,
-        stamped: StampedReply,
-        fault: Fault | None,
-        output_tokens: int,
-    ) -> HttpResponse:
-        latency = self.script.latency
-        if request.stream:
-            response = delivery.streamed(dialect, request, stamped)
-            response.first_delay = latency.first_token
-            response.delay = latency.per_token * output_tokens / len(response.chunks)
-        else:
-            response = delivery.plain(dialect.render_response(request, stamped), fault)
-            response.first_delay = latency.first_token + latency.per_token * output_tokens
+        tariff = self.script.tariff_for(request.conversation.model)
+        response.charge, response.warnings = tariff.charge, (tariff.guess,) if tariff.guess else ()
         return response
 
     def _lost_reasoning(self, request: Request, turn: ScriptedTurn) -> bool:
@@ -210,7 +204,7 @@ class Scripted(Source):
         return [f"{place} may be the wrong turn: {doubt}"] if doubt else []
 
     def _notes(self, request: Request, turn: ScriptedTurn, unoffered: list[str]) -> tuple[str, ...]:
-        conversation, progress = request.conversation, self._progress[turn.branch]
+        conversation, progress = request.conversation, self._attempts.progress[turn.branch]
         found = [
             f"the real API would refuse this: {clip(f.message, 400)}"
             for f in request.violations[:5]

@@ -8,7 +8,7 @@ import logging
 import os
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Self
 
 from aiohttp import web
@@ -29,7 +29,8 @@ _READ_BUFFER = 1024 * 1024
 
 def _without_the_request(record: logging.LogRecord) -> bool:
     """aiohttp's error for a malformed request quotes it, with any key in it."""
-    if record.exc_info and isinstance(record.exc_info[1], HttpProcessingError):
+    unreadable = (HttpProcessingError, web.RequestPayloadError)
+    if record.exc_info and isinstance(record.exc_info[1], unreadable):
         record.msg = f"looplab: a request was not valid HTTP ({type(record.exc_info[1]).__name__})"
         record.args, record.exc_info = (), None
     return True
@@ -54,6 +55,8 @@ class Server:
         self._scopes: dict[str, Scope] = {"": Scope(tracing=Tracing(max_requests=None))}
         # Says which scope, if any, answers for a name that is not in the table.
         self.stand_in: Callable[[str], Scope | None] = lambda name: None
+        self.control: Callable[[str, web.BaseRequest], Awaitable[web.Response]] | None = None
+        self.host = host
         try:
             family = socket.AF_INET6 if ":" in host else socket.AF_INET
             listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
@@ -106,11 +109,14 @@ class Server:
         if path.startswith(SCOPES):
             name, slash, rest = path.removeprefix(SCOPES).partition("/")
             path = slash + rest
+            if self.control and not path:
+                return await self.control(name, request)
         if path == "/health":
             return web.json_response({"status": "ok"})
         scope = self._scopes.get(name) or self.stand_in(name)
         if scope is None:
             cause = f"the scope {clip(name)!r} has ended, or never began"
+            cause += "" if path else ". The control API needs `lab serve --control`."
             ended = lab_error(routes.stored("", path).dialect, "lab_unknown_scope", cause, 410)
             return web.Response(status=410, headers=ended.headers, body=ended.chunks[0])
         return await handle(scope, path, request)

@@ -32,6 +32,7 @@ class Source:
     """A script, a recording or an upstream."""
 
     takes_any_path = False  # else a path that is on no route is declined before it comes here
+    is_live = False  # a real provider may answer
 
     async def respond(self, request: HttpRequest) -> HttpResponse | LiveResponse:
         """Raises ScriptError where it has no answer."""

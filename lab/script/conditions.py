@@ -5,7 +5,8 @@ from lab.conversation import Conversation
 from lab.errors import clip
 from lab.script.schema import Match, Pattern, When
 
-_KEYS = ("output", "user", "system", "model", "offers")
+_KEYS = ("output", "user", "system", "model", "offers", "schema")
+_WHOLE = ("offers", "schema")  # plain text must be the whole name
 
 
 def matches(when: When) -> list[tuple[str, Match]]:
@@ -15,6 +16,9 @@ def matches(when: When) -> list[tuple[str, Match]]:
 def _subjects(key: str, conversation: Conversation) -> list[str]:
     if key == "offers":
         return [tool.name for tool in conversation.tools]
+    if key == "schema":  # some frameworks ask for one by forcing a call to a tool of its name
+        form = conversation.response_format
+        return [form.name] if form else list(filter(None, [conversation.forced_tool]))
     if key == "user":
         return [m.text for m in reversed(conversation.messages) if m.role == "user"]
     return [getattr(conversation, key)]
@@ -25,7 +29,7 @@ def _groups(key: str, match: Match, subjects: list[str]) -> dict[str, str] | Non
         if isinstance(match, Pattern):
             if found := patterns.compiled(match.regex).search(subject):
                 return found.groupdict("")
-        elif str(match) == subject or (key != "offers" and str(match) in subject):
+        elif str(match) == subject or (key not in _WHOLE and str(match) in subject):
             return {}
     return None
 
@@ -49,4 +53,4 @@ def check(when: When, conversation: Conversation) -> dict[str, str] | str:
 def _words(key: str, match: Match) -> str:
     if isinstance(match, Pattern):
         return f"`{key}` to match {match.regex!r}"
-    return f"`{key}` to contain {str(match)!r}"
+    return f"`{key}` to {'be' if key == 'schema' else 'contain'} {str(match)!r}"

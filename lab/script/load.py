@@ -19,10 +19,12 @@ from lab.script import conditions
 from lab.script.faults import KINDS, Fault, FaultOptions
 from lab.script.model import CACHE_MINIMUM, Branch, CompiledStep, Script, ScriptFunction
 from lab.script.schedule import Placement, Schedule
-from lab.script.schema import CacheForm, FaultForm, Pattern, ScriptForm, Step, When
+from lab.script.schema import BranchForm, CacheForm, FaultForm, Pattern, ScriptForm, Step, When
 
 ScriptSource = str | os.PathLike[str] | Mapping[str, object] | ScriptFunction
 _SUFFIXES = (".yaml", ".yml", ".json")
+_BY_MODEL = "by_model"
+_BRANCH_NAME = r"[^\W\d][^/:\n]{0,99}"
 
 
 def built_in_names() -> list[str]:
@@ -97,10 +99,14 @@ def _compile(document: Document, name: str) -> Script:
         digest = _digest(document.value)
     except (TypeError, ValueError, RecursionError) as error:
         raise document.error((), f"it holds a value that is not JSON: {error}") from None
-    branches = [_branch(document, None, form.turns, ())]
+    if not (form.turns or form.branches):
+        raise document.error((), "Object missing required field `turns`")
+    branches = [_branch(document, BranchForm(form.turns or []), ())]
     for index, each in enumerate(form.branches):
-        _check_when(document, each.when, ("branches", index, "when"))
-        branches.append(_branch(document, each.when, each.turns, ("branches", index)))
+        _check_branch(document, each, branches[1:], ("branches", index))
+        branches.append(_branch(document, each, ("branches", index)))
+    if form.turns and form.branches and not form.branches[-1].when:
+        raise document.error(("turns",), "never reached: the last branch has no `when`")
     minimum = form.cache.min_tokens if isinstance(form.cache, CacheForm) else CACHE_MINIMUM
     return Script(
         name,
@@ -113,6 +119,7 @@ def _compile(document: Document, name: str) -> Script:
         strict=form.strict,
         embedding_faults=_embedding_faults(document, form),
         tariff=_tariff(document, form),
+        prices_by_model=form.prices == _BY_MODEL,
         cache_minimum=minimum if form.cache else None,
     )
 
@@ -133,6 +140,9 @@ def _tariff(document: Document, form: ScriptForm) -> Tariff:
             return Tariff(Prices(*form.prices))
         except ValueError as error:
             raise document.error(("prices",), str(error)) from None
+    if form.prices == _BY_MODEL:
+        listed("gpt-4o", SCRIPT_DATE)  # loads the prices now, and not during a request
+        return Tariff()
     if not isinstance(form.prices, str):
         return Tariff(form.prices or DEFAULT_PRICES)
     if tariff := listed(form.prices[:200], SCRIPT_DATE):
@@ -141,16 +151,30 @@ def _tariff(document: Document, form: ScriptForm) -> Tariff:
     raise document.error(("prices",), cause)
 
 
-def _branch(document: Document, when: When | None, steps: list[Step], place: Place) -> Branch:
+def _check_branch(
+    document: Document, form: BranchForm, earlier: list[Branch], place: Place
+) -> None:
+    if form.when:
+        _check_when(document, form.when, (*place, "when"))
+    if earlier and not earlier[-1].when:
+        raise document.error(place, "never reached: the branch before it has no `when`")
+    if form.name and not re.fullmatch(_BRANCH_NAME, form.name):
+        cause = "a name starts with a letter, and holds no `/` and no `:`"
+        raise document.error((*place, "name"), cause)
+    if form.name and any(each.name == form.name for each in earlier):
+        raise document.error((*place, "name"), f"two branches are named {form.name!r}")
+
+
+def _branch(document: Document, form: BranchForm, place: Place) -> Branch:
     compiled, ends, end = [], [], 0.0
-    for index, step in enumerate(steps):
+    for index, step in enumerate(form.turns):
         here = (*place, "turns", index)
         if end == math.inf:
             raise document.error(here, "never reached: the step before it repeats forever")
         compiled.append(_compile_step(document, step, here))
         end += math.inf if step.repeat == "forever" else step.repeat
         ends.append(end)
-    return Branch(when, compiled, ends)
+    return Branch(form.when, compiled, ends, form.name, form.order == "arrival")
 
 
 def _compile_step(document: Document, step: Step, place: Place) -> CompiledStep:
@@ -181,7 +205,7 @@ def _compile_step(document: Document, step: Step, place: Place) -> CompiledStep:
         is_required=not step.optional and step.repeat != "forever",
         is_optional=step.optional,
         think=step.think,
-        finish=step.finish or "stop",
+        finish=step.finish,
     )
 
 
@@ -221,11 +245,12 @@ def schedule(flags: Sequence[str] = (), chaos: float = 0, seed: int = 0) -> Sche
 
 
 def _placement(flag: str) -> Placement:
-    """Reads `TURN:KIND`. The turn is None for `all`, and KIND is written as in a script."""
-    found = re.fullmatch(r"(all|[0-9]{1,9}):\s*(.+)", flag)
+    """Reads `[BRANCH/]TURN:KIND`, where KIND is written as in a script."""
+    found = re.fullmatch(r"(?:([^/:]+)/)?(all|[0-9]{1,9}):\s*(.+)", flag)
     if not found:
-        raise LabError(f"--fault {flag}: expected TURN:KIND, such as 1:rate_limit or all:no_usage")
-    parsed = documents.parse(found[2].encode(errors="replace"), f"--fault {flag}")
+        examples = "1:rate_limit, all:no_usage or, in a branch, guard/0:empty"
+        raise LabError(f"--fault {flag}: expected TURN:KIND, such as {examples}")
+    parsed = documents.parse(found[3].encode(errors="replace"), f"--fault {flag}")
     document = Document(parsed.name, {"faults": parsed.value}, {(): 0})
     faults = _faults(document, document.convert(Step).faults, ())
-    return Placement(None if found[1] == "all" else int(found[1]), faults)
+    return Placement(None if found[2] == "all" else int(found[2]), faults, found[1] or "")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from lab.billing.prices import Tariff
+from lab.billing.prices import SCRIPT_DATE, Tariff, of_model
 from lab.conversation import Call, Conversation, Finish, Reasoning, Reply
 from lab.jsontext import canonical, dumps, loads_or, map_strings
 from lab.script.conditions import matches
@@ -66,6 +66,8 @@ class Branch:
     when: When | None
     steps: list[CompiledStep]
     ends: list[float]  # the turn after each step's last repeat
+    name: str = ""
+    by_arrival: bool = False
 
     def __post_init__(self) -> None:
         self.first_saying: dict[str, int] = {}
@@ -73,6 +75,10 @@ class Branch:
             for arm in step.arms():
                 if arm.unfilled.text:
                     self.first_saying.setdefault(normal(arm.unfilled.text), int(start))
+
+    @property
+    def length(self) -> float:
+        return self.ends[-1] if self.ends else 0
 
     def step_at(self, turn: int) -> CompiledStep | None:
         index = bisect_right(self.ends, turn)
@@ -90,6 +96,7 @@ class Script:
     latency: Latency = Latency()
     context_window: int | None = None
     tariff: Tariff = Tariff()
+    prices_by_model: bool = False
     cache_minimum: int | None = None  # None: no prompt cache
     strict: bool = False
     embedding_faults: tuple[Fault, ...] = ()
@@ -101,8 +108,21 @@ class Script:
         whens = [b.when for b in self.branches] + [a.when for step in steps for a in step.arms()]
         return self.function is not None or any(map(_has_regex, whens))
 
+    def tariff_for(self, model: str) -> Tariff:
+        return of_model([model], SCRIPT_DATE) if self.prices_by_model else self.tariff
+
+    def branch_named(self, name: str) -> int | None:
+        """The main branch has no name, and any other may also be called by its number."""
+        known = enumerate(self.branches or [Branch(None, [], [])])
+        return next(
+            (i for i, b in known if name == str(i) or (name == b.name and bool(name) == bool(i))),
+            None,
+        )
+
     def place(self, branch: int, turn: int | None = None) -> str:
-        words = f"script {self.name!r}" + (f", branch {branch}" if branch else "")
+        words = f"script {self.name!r}"
+        if branch:
+            words += f", branch {self.branches[branch].name or branch!r}"
         return words if turn is None else f"{words}, turn {turn}"
 
 

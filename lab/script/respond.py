@@ -31,7 +31,7 @@ class ScriptedTurn(Struct):
 
 def respond(script: Script, conversation: Conversation, clues: turns.Clues) -> ScriptedTurn:
     """Sets `conversation.turn`, and gives what the script has for that turn."""
-    branch, groups = _branch_for(script, conversation)
+    branch, groups = branch_for(script, conversation)
     found = turns.find(script, branch, conversation.messages, clues)
     turn = conversation.turn = found.turn
     if script.function:
@@ -40,7 +40,7 @@ def respond(script: Script, conversation: Conversation, clues: turns.Clues) -> S
         return ScriptedTurn(branch, turn, _as_demanded(reply, conversation), (), pinned, found)
     step = script.branches[branch].step_at(turn)
     if step is None:
-        count = int(script.branches[branch].ends[-1])
+        count = int(script.branches[branch].length)
         raise ScriptError(
             "lab_script_ran_out",
             f"{script.place(branch, turn)}: the script ends after turn {count - 1}, but the "
@@ -56,9 +56,9 @@ def respond(script: Script, conversation: Conversation, clues: turns.Clues) -> S
         step = _otherwise(step, f"{script.place(branch, turn)}: {outcome}")
         injected = step.faults or injected
     reply = step.filled(groups) if groups else step.unfilled
-    return ScriptedTurn(
-        branch, turn, _as_demanded(reply, conversation), injected, step.usage, found
-    )
+    when = script.branches[branch].when
+    reply = _as_demanded(reply, conversation, is_for_schema=bool(when and when.schema))
+    return ScriptedTurn(branch, turn, reply, injected, step.usage, found)
 
 
 def _pinned(usage: Usage) -> Pinned:
@@ -71,12 +71,18 @@ def _otherwise(step: CompiledStep, cause: str) -> CompiledStep:
     return step.otherwise
 
 
-def _branch_for(script: Script, conversation: Conversation) -> tuple[int, dict[str, str]]:
-    for index, branch in enumerate(script.branches):
-        if branch.when and not isinstance(
-            found := conditions.check(branch.when, conversation), str
-        ):
+def branch_for(script: Script, conversation: Conversation) -> tuple[int, dict[str, str]]:
+    """The first branch whose `when` holds, with its named groups, or else the main one."""
+    causes = []
+    for index, branch in enumerate(script.branches[1:], 1):
+        found = conditions.check(branch.when, conversation) if branch.when else {}
+        if not isinstance(found, str):
             return index, found
+        causes.append(f"\n  {branch.name or index}: {found}")
+    if causes and not script.branches[0].steps:
+        raise ScriptError(
+            "lab_no_branch", f"{script.place(0)}: no branch takes this request.{''.join(causes)}"
+        )
     return 0, {}
 
 
@@ -100,14 +106,15 @@ def _written(value: object) -> str:
     return value if isinstance(value, str) else dumps(value)
 
 
-def _as_demanded(reply: Reply, conversation: Conversation) -> Reply:
+def _as_demanded(reply: Reply, conversation: Conversation, is_for_schema: bool = False) -> Reply:
     """Where a call is demanded, an answer goes through the tool that is offered for it."""
     if reply.calls:
         calls = [_as_offered(call, conversation) for call in reply.calls]
         return reply if tuple(calls) == reply.calls else reply.with_calls(calls)
     if conversation.tool_choice != "required":
         return reply
-    tool = next((tool for tool in conversation.tools if tool.name in turns.FINAL_TOOLS), None)
+    names = (*turns.FINAL_TOOLS, conversation.forced_tool) if is_for_schema else turns.FINAL_TOOLS
+    tool = next((tool for tool in conversation.tools if tool.name in names), None)
     if tool is None:
         return reply
     fields = as_object(tool.parameters.get("properties"))

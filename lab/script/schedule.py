@@ -5,27 +5,43 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from lab.errors import LabError, unknown
 from lab.script.faults import KINDS, Fault, FaultOptions
 from lab.script.model import Script
 from lab.script.respond import ScriptedTurn
 
 
 class Placement(NamedTuple):
-    """Faults for the first attempts at one turn of the main branch, or with None, at every turn."""
+    """Faults for the first attempts at one turn, or with None, at every turn.
+
+    With no `branch`, a turn is one of the main branch, and every turn is that of any branch.
+    """
 
     turn: int | None
     faults: tuple[Fault, ...]
+    branch: str = ""
 
-    def is_at(self, branch: int, turn: int) -> bool:
-        return self.turn is None or (branch, turn) == (0, self.turn)
+    def is_at(self, script: Script, branch: int, turn: int) -> bool:
+        if self.turn is None and not self.branch:
+            return True
+        return self.turn in (None, turn) and script.branch_named(self.branch) == branch
 
-    def meets(self, fault: Fault, turn: ScriptedTurn) -> bool:
-        if self.turn is None and KINDS[fault.name].needs_call and not turn.reply.calls:
-            return False
-        return self.is_at(turn.branch, turn.turn)
+    def check(self, scripts: Sequence[Script]) -> None:
+        """Raises LabError if none of the scripts has this place."""
+        having = [(s, at) for s in scripts if (at := s.branch_named(self.branch)) is not None]
+        if not having:
+            names = [each.name or str(i) for i, each in enumerate(scripts[0].branches) if i]
+            raise LabError(f"--fault: {unknown('branch', self.branch, names)}")
+        if self.turn is None or any(
+            s.function or s.branches[at].step_at(self.turn) for s, at in having
+        ):
+            return
+        last = int(having[0][0].branches[having[0][1]].length) - 1
+        cause = f"the turns are 0 to {last}" if last >= 0 else "write BRANCH/TURN:KIND"
+        raise LabError(f"a fault on turn {self} would never fire: {cause}")
 
     def __str__(self) -> str:
-        return "all" if self.turn is None else str(self.turn)
+        return f"{self.branch}/{'all' if self.turn is None else self.turn}".removeprefix("/")
 
 
 @dataclass(frozen=True)
@@ -36,18 +52,25 @@ class Schedule:
     chaos: float = 0  # the share of attempts that get a transient fault
     seed: int = 0
 
-    def fault_for(self, turn: ScriptedTurn, attempt: int) -> Fault | None:
-        if not (self.placements or turn.faults or self.chaos):
-            return None
-        laid = [f for each in self.placements for f in each.faults if each.meets(f, turn)]
-        fault = for_attempt([*laid, *turn.faults], attempt)
-        return fault or _drawn(self.chaos, self.seed, turn.turn, attempt)
+    def faults_at(self, script: Script, turn: ScriptedTurn) -> list[Fault]:
+        laid = [
+            fault
+            for each in self.placements
+            if each.is_at(script, turn.branch, turn.turn)
+            for fault in each.faults
+            if turn.reply.calls or each.turn is not None or not KINDS[fault.name].needs_call
+        ]
+        return [*laid, *turn.faults]
+
+    def fault_for(self, faults: Sequence[Fault], turn: int, attempt: int) -> Fault | None:
+        return for_attempt(faults, attempt) or _drawn(self.chaos, self.seed, turn, attempt)
 
     def may_cut(self, script: Script, branch: int, turn: int) -> bool:
         """Whether some attempt at this turn gets less than the script's reply, or another."""
         step = script.branches[branch].step_at(turn)
         faults = [fault for arm in (step.arms() if step else ()) for fault in arm.faults]
-        faults += [f for each in self.placements if each.is_at(branch, turn) for f in each.faults]
+        laid = (each.faults for each in self.placements if each.is_at(script, branch, turn))
+        faults += [fault for each in laid for fault in each]
         return any(KINDS[f.name].alter or "after" in KINDS[f.name].options for f in faults)
 
 

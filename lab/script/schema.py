@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from lab.billing.prices import Prices
+from lab.conversation import Finish
 from lab.jsontext import Object
 from lab.script.faults import KINDS, FaultOptions
 
@@ -38,6 +39,7 @@ class When(Struct, forbid_unknown_fields=True):
     system: Match = None
     model: Match = None
     offers: Annotated[Match, Meta(description="The name of an offered tool.")] = None
+    schema: Annotated[Match, Meta(description="The name of the response schema.")] = None
     unless: "When | None" = field(default=None, name="not")
 
 
@@ -61,7 +63,7 @@ class Step(Struct, forbid_unknown_fields=True):
         Meta(description="A tool name, {name: arguments}, or a list of these."),
     ] = None
     think: Annotated[str | None, Meta(description="Reasoning, before the rest.")] = None
-    finish: Annotated[Literal["pause"] | None, Meta(description="Anthropic's pause_turn.")] = None
+    finish: Annotated[Finish, Meta(description="`pause` is Anthropic's pause_turn.")] = "stop"
     when: When | None = None
     otherwise: "Step | None" = field(default=None, name="else")
     repeat: Annotated[int, Meta(ge=1)] | Literal["forever"] = 1
@@ -78,8 +80,13 @@ Steps = Annotated[list[Step], Meta(min_length=1)]
 class BranchForm(Struct, forbid_unknown_fields=True):
     """Turns for a sub-agent, a handoff or a side call. Branches are tried before `turns`."""
 
-    when: When
     turns: Steps
+    when: Annotated[When | None, Meta(description="Without it, any request is taken.")] = None
+    name: Annotated[str, Meta(description="For errors, traces and --fault NAME/TURN:KIND.")] = ""
+    order: Annotated[
+        Literal["history", "arrival"],
+        Meta(description="`arrival` counts requests as they come, for those with no history."),
+    ] = "history"
 
 
 class Latency(Struct, frozen=True, forbid_unknown_fields=True):
@@ -104,7 +111,7 @@ class EmbeddingsForm(Struct, forbid_unknown_fields=True):
 class ScriptForm(Struct, forbid_unknown_fields=True):
     """A looplab script: what the model does on each turn."""
 
-    turns: Steps
+    turns: Steps | None = None
     description: str = ""
     task: Annotated[str, Meta(description="What `lab run` asks when given no task.")] = ""
     branches: list[BranchForm] = []
@@ -112,7 +119,7 @@ class ScriptForm(Struct, forbid_unknown_fields=True):
     context_window: Annotated[int, Meta(ge=1)] | None = None
     prices: Annotated[
         Prices | tuple[Decimal, Decimal, Decimal] | str | None,
-        Meta(description="Dollars per million input, cached and output tokens, or a model's name."),
+        Meta(description="Dollars per million [input, cached, output], a model, or by_model."),
     ] = None
     cache: bool | CacheForm = False
     embeddings: EmbeddingsForm | None = None

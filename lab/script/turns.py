@@ -40,6 +40,7 @@ class Clues(NamedTuple):
 
     has_prefill: bool = False
     may_be_cut: Callable[[int, int], bool] = lambda branch, turn: False
+    arrived: Callable[[int], int] = lambda branch: 0  # the turn of a branch that goes by arrival
 
 
 class _Likeness(enum.Enum):
@@ -74,6 +75,8 @@ def _stamps_of(branch: int) -> Memo[Message, int]:
 
 
 def find(script: Script, branch: int, messages: Sequence[Message], clues: Clues) -> Found:
+    if script.branches and script.branches[branch].by_arrival:
+        return Found(clues.arrived(branch))
     marks = list(map(_stamps_of(branch).__getitem__, messages))
     highest, doubt = max(marks, default=_UNSTAMPED), ""
     if highest < 0:  # an agent that retells all as user text, or in a summary, may quote an id
@@ -93,7 +96,8 @@ def find(script: Script, branch: int, messages: Sequence[Message], clues: Clues)
         return Found(turn, True, doubt)
     last = replies[-1] if replies[-1] is messages[-1] and not replies[-1].calls else None
     if script.function:
-        return Found(turn + len(replies) - bool(last and clues.has_prefill), False, doubt)
+        unstamped = len(replies) - bool(last and clues.has_prefill)
+        return Found(turn + unstamped, not unstamped, doubt)
     own = script.branches[branch]
     replies = [
         reply

@@ -67,6 +67,7 @@ def to_event(response: HttpResponse, request: int, exact: bool = True) -> Respon
         end=response.end,
         usage=response.usage,
         cache_break=response.cache_break,
+        branch=response.branch,
         notes=list(response.notes),
     )
     if response.charge and response.usage:
@@ -79,6 +80,7 @@ def from_event(event: Response) -> HttpResponse:
     headers, cost = kept(event.headers, RESPONSE_HEADERS), event.cost_usd
     response = HttpResponse(event.status, headers, [bodies.of_response(event)], event.end)
     response.usage = event.usage or (Usage() if event.guess else None)
+    response.branch = event.branch
     if cost is not None:
         response.charge = lambda _: prices.Charge(cost, guess_of(event))
     return response

@@ -14,6 +14,7 @@ from lab.trace.events import New, Request
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 _CONVERSATIONS = 64
+_FIELD_DEPTH = limits.JSON_DEPTH - 1  # the limit counts from the top of the body
 _Piece = tuple[int, int] | New
 
 
@@ -43,7 +44,7 @@ class Differ:
         continued = self._continued(sent)
         before = continued or (self._latest[-1] if self._latest else _Sent(-1, 0, {}, {}, []))
         body = {
-            key: jsontext.loads(raw)
+            key: jsontext.loads(raw, _FIELD_DEPTH)
             for key, raw in sent.fields.items()
             if raw != before.fields.get(key)
         }
@@ -87,7 +88,10 @@ def _split(data: bytes, seq: int) -> _Sent:
 
 def _pieces(old: list[bytes], new: list[bytes]) -> list[_Piece]:
     if old and new[: len(old)] == old:
-        return [(0, len(old)), *(New(jsontext.loads(item)) for item in new[len(old) :])]
+        return [
+            (0, len(old)),
+            *(New(jsontext.loads(item, _FIELD_DEPTH - 1)) for item in new[len(old) :]),
+        ]
     places = {item: index for index, item in reversed(list(enumerate(old)))}
     pieces: list[_Piece] = []
     for item in new:
@@ -97,7 +101,7 @@ def _pieces(old: list[bytes], new: list[bytes]) -> list[_Piece]:
         elif item in places:
             pieces.append((places[item], places[item] + 1))
         else:
-            pieces.append(New(jsontext.loads(item)))
+            pieces.append(New(jsontext.loads(item, _FIELD_DEPTH - 1)))
     return pieces
 
 
@@ -119,3 +123,11 @@ def expand(request: Request, before: Object) -> Object:
     if missing := set(request.keys) - body.keys():
         raise ValueError(f"no request gives a value for {sorted(missing)}")
     return {key: body[key] for key in request.keys}
+
+
+def kept(request: Request, key: str) -> int:
+    """Up to where the list is as in the earlier request, but perhaps for its first entry."""
+    match request.lists.get(key):
+        case [(0, int(stop)), *_] | [New(), (1, int(stop)), *_]:
+            return stop
+    return 0

@@ -45,6 +45,7 @@ class Header(Event, tag="header", kw_only=True):
     redact: list[str] = []
     ignore: list[str] = []
     folders: list[str] = []  # the working folder and HOME, if a rule ignores them
+    edited: bool = False  # its requests were updated, so they are not those that got the replies
 
 
 class New(Struct):
@@ -88,6 +89,7 @@ class Response(Event, tag="response", kw_only=True):
     cost_usd: Decimal | None = None
     guess: str = ""  # why the cost may be wrong
     cache_break: str = ""
+    branch: str = ""  # of the script, if it has a name
     notes: list[str] = []
 
 

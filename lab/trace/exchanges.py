@@ -14,18 +14,23 @@ from lab.billing.prices import dollars
 from lab.conversation import Conversation, Reply, Usage
 from lab.dialects import routes, wire
 from lab.jsontext import Object
-from lab.trace import bodies, capture, delta
+from lab.trace import bodies, capture, reading
 from lab.trace.events import Event, Header, Request, Response
 
 
-@dataclass
+@dataclass(eq=False)
 class Exchange:
-    """A request, with its whole body, and its response."""
+    """A request and its response."""
 
     request: Request
-    body: Object
     turn: int  # replies that this run had received before it
+    _reader: reading.Reader
     response: Response | None = None
+
+    @property
+    def body(self) -> Object:
+        """The request's whole body. It shares its parts with others, so it must not be changed."""
+        return self._reader.body(self.request.seq)
 
     @cached_property
     def route(self) -> wire.Route:
@@ -53,6 +58,13 @@ class Exchange:
         return self.is_for_model and self.parsed.whole and not self.parsed.error
 
     @property
+    def is_sound(self) -> bool:
+        """Whether it is a reply that an agent has no reason to ask for again."""
+        reply = self.parsed.reply
+        is_whole = self.is_reply and reply.finish in ("stop", "pause")
+        return is_whole and bool(reply.text or reply.calls) and not self.fault
+
+    @property
     def is_negotiation(self) -> bool:
         return bool(self.parsed.error and self.parsed.error.is_negotiation)
 
@@ -61,11 +73,7 @@ class Exchange:
         return self.response.headers.get(capture.FAULT_HEADER, "") if self.response else ""
 
     def parse_request(self) -> wire.Request:
-        if not self.is_for_model:
-            return wire.Request(Conversation(()), False, [])
-        unparsed = self.route.dialect.unparsed_keys
-        body = {key: value for key, value in self.body.items() if key not in unparsed}
-        return capture.parse_request(self.route, jsontext.encode(body))
+        return self._reader.request(self.request.seq, self.route)
 
     def conversation(self) -> Conversation:
         return self.parse_request().conversation
@@ -109,6 +117,7 @@ class Trace:
         self.exchanges: dict[int, Exchange] = {}  # by the number of the request
         self._turns: Counter[str] = Counter()
         self._items = 0
+        self._reader = reading.Reader()
         for event in events:
             self.add(event)
 
@@ -122,11 +131,13 @@ class Trace:
         """Raises ValueError for an event that does not fit those before it."""
         if isinstance(event, Request):
             bodies.of_request(event)  # so that damage is found with its line
-            body = delta.expand(event, {} if event.after is None else self._at(event.after).body)
+            if event.after is not None:
+                self._at(event.after)
+            body = self._reader.add(event)
             self._items += len(body) + sum(len(jsontext.as_list(body.get(k))) for k in event.lists)
             if self._items > limits.TRACE_ITEMS:
                 raise ValueError(f"its requests hold over {limits.TRACE_ITEMS:,} messages in all")
-            self.exchanges[event.seq] = Exchange(event, body, self._turns[event.run_id])
+            self.exchanges[event.seq] = Exchange(event, self._turns[event.run_id], self._reader)
         elif isinstance(event, Response):
             if event.status and not 200 <= event.status <= 999:
                 raise ValueError(f"{event.status} is not an HTTP status")
@@ -168,7 +179,7 @@ class Trace:
         fetched = {
             each.parsed.ids[:1]
             for each, event in answered
-            if event.usage and each.route.operation == "retrieve"
+            if event.usage and each.route.operation == "retrieve" and not each.parsed.is_pending
         }
         return {
             each.request.seq: why

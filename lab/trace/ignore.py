@@ -46,6 +46,11 @@ class Ignore:
                 replace = user_pattern(rule, "--ignore").replace
                 self._patterns.append(functools.partial(replace, stand_in="<ignored>"))
 
+    @property
+    def prunes_lists(self) -> bool:
+        """Whether `pruned` may make new copies of a list's items."""
+        return any(len(path) > 2 for path in self._paths)
+
     def text(self, text: str) -> str:
         for replace in self._patterns:
             text = replace(text)

@@ -1,8 +1,11 @@
 """Matches live requests to recorded ones."""
 
 import hashlib
+import operator
+import re
 from collections import defaultdict, deque
 from collections.abc import Sequence
+from itertools import compress, islice
 from typing import NamedTuple
 from urllib.parse import unquote_plus
 
@@ -10,135 +13,169 @@ import msgspec
 
 from lab import jsontext
 from lab.credentials import MASK
-from lab.errors import ScriptError
-from lab.jsontext import Object, map_strings
+from lab.jsontext import Object, as_list, map_strings
 from lab.memo import Memo
-from lab.trace import bodies
-from lab.trace.compare import ANY_WORD, VALUE_WORD, first_difference
+from lab.trace import advice, bodies
+from lab.trace.compare import ANY_WORD, VALUE_WORD, Difference, differences, first_difference
 from lab.trace.events import Response
 from lab.trace.exchanges import Exchange, Trace, counted
 from lab.trace.ignore import Ignore
 from lab.trace.redact import Mover, Redactor
 
-_Key = tuple[object, ...]
+_MOST_CANDIDATES = 200
 
 
-class _Asked(NamedTuple):
+class Asked(NamedTuple):
     """All of a request that counts in a match."""
 
     target: str  # the method, path and query, as far as the trace's format holds them
     body: Object
 
 
+def _readable(query: str) -> str:
+    """Unescaped, so that ignore rules fit it, but for what would then read as another query."""
+    return unquote_plus(re.sub("%(25|26|3D)", r"%25\1", query))
+
+
 class Playback:
     def __init__(self, trace: Trace, redactor: Redactor, ignore: Sequence[str] = ()) -> None:
-        self.format = trace.header.format
-        self._name = trace.name
+        self.trace = trace
+        self.unplayed = dict(trace.exchanges)
+        self._format = trace.header.format
         self._redactor = redactor
         self._ignore = Ignore([*trace.header.ignore, *ignore], trace.header.folders)
         moves = zip(trace.header.folders, self._ignore.folders, strict=False)
         self._moves = {old: new for old, new in reversed(list(moves)) if old != new}
         self._digests = Memo(self._digest, len)
-        self._recorded = trace.exchanges
-        self._asked = {seq: self._as_recorded(each) for seq, each in trace.exchanges.items()}
-        self._keys = {seq: self._key(asked) for seq, asked in self._asked.items()}
-        self._unplayed = dict(trace.exchanges)
-        self._queues: defaultdict[_Key, deque[int]] = defaultdict(deque)
-        for seq, key in self._keys.items():
-            self._queues[key].append(seq)
+        self._of_recorded: dict[int, tuple[bytes, object]] = {}  # by the id of an item, with it
+        self._keys: dict[int, bytes] = {}
+        self._queues: defaultdict[bytes, deque[int]] = defaultdict(deque)
+        self._shapes: defaultdict[object, list[int]] = defaultdict(list)
+        for seq, exchange in trace.exchanges.items():
+            asked = self._as_recorded(exchange)
+            self._keys[seq] = _key(self._parts(asked, is_recorded=True))
+            self._queues[self._keys[seq]].append(seq)
+            self._shapes[_shape(asked)].append(seq)
         self._masked_turn: int | None = None  # the first whose reply was played with a mask in it
         # A secret may be known only while recording, and then its mask must match a live word.
         has_masks = any(each.request.masked for each in trace.exchanges.values())
-        self._word = ANY_WORD if self.format == 1 else VALUE_WORD if has_masks else None
+        self._word = ANY_WORD if self._format == 1 else VALUE_WORD if has_masks else None
 
-    def take(self, method: str, path: str, query: str, data: bytes) -> Exchange:
-        """The first unplayed exchange with this request. Raises ScriptError on a miss."""
+    def asking(self, method: str, path: str, query: str, data: bytes) -> Asked:
         body = jsontext.loads_or(data, None)
-        asked = self._asking(method, path, query, body if isinstance(body, dict) else data)
-        key = self._key(asked)
-        if self._queues.get(key):
-            return self._play(self._queues[key][0])
-        live, nearest = self._normal(asked), self._nearest(key)
-        for seq in nearest:
-            is_like = len(self._keys[seq]) == len(key) and seq in self._unplayed
-            if is_like and not first_difference(
-                self._normal(self._asked[seq]), live, word=self._word
-            ):
-                return self._play(seq)  # it differed only under a mask, or as 1 does from 1.0
-        raise ScriptError("lab_replay_miss", f"{self._name}: {self._miss(asked, key, nearest)}")
+        return self._asking(method, path, query, body if isinstance(body, dict) else data)
 
-    def _play(self, seq: int) -> Exchange:
-        self._queues[self._keys[seq]].remove(seq)
-        exchange = self._unplayed.pop(seq)
-        if exchange.response and self._masked_turn is None:
-            has_mask = MASK.encode() in bodies.of_response(exchange.response)
-            self._masked_turn = exchange.turn if has_mask else None
-        return exchange
-
-    def moved(self, response: Response) -> Response:
-        """The response with this run's folders for the recorded ones, if those are ignored."""
-        return Mover(self._moves).event(response) if self._moves else response
-
-    def _as_recorded(self, exchange: Exchange) -> _Asked:
-        request, data = exchange.request, bodies.of_request(exchange.request)
-        body = exchange.body if data is None else data
-        return self._asking(request.method, request.path, request.query, body)
-
-    def _asking(self, method: str, path: str, query: str, body: Object | bytes) -> _Asked:
-        if self.format == 1:  # it knew no method, no query, and no body but a JSON object
-            return _Asked(path, self._ignore.pruned(body) if isinstance(body, dict) else {})
-        target = f"{method} {path}{'?' if query else ''}{unquote_plus(query)}"
-        if isinstance(body, dict):
-            return _Asked(target, self._ignore.pruned(body))
-        text = self._redactor.body(body).decode(errors="backslashreplace")
-        return _Asked(target, {"(not a JSON object)": text})
-
-    def unplayed(self) -> str:
-        """Says what is left, if anything is."""
-        if not self._unplayed:
-            return ""
-        first = next(iter(self._unplayed.values()))
-        return (
-            f"{self._name}: the agent stopped early, before turn {first.turn}. "
-            f"{len(self._unplayed)} of {counted(len(self._recorded), 'request')} never came."
+    def find(self, asked: Asked) -> Exchange | None:
+        """The first unplayed exchange with this request."""
+        if queue := self._queues.get(_key(self._parts(asked))):
+            return self.unplayed[queue[0]]
+        alike = [
+            self.unplayed[seq]
+            for seq in self._shapes.get(_shape(asked), ())
+            if seq in self.unplayed
+        ]
+        live = self._normal(asked) if alike else None
+        # It may differ only under a mask, or as 1 does from 1.0.
+        return next(
+            (
+                each
+                for each in alike
+                if not first_difference(self._normal(self._as_recorded(each)), live, self._word)
+            ),
+            None,
         )
 
-    def _miss(self, asked: _Asked, key: _Key, nearest: list[int]) -> str:
-        if not nearest:
+    def play(self, exchange: Exchange) -> Response | None:
+        """Marks it as played. The response names this run's folders, if folders are ignored."""
+        seq, response = exchange.request.seq, exchange.response
+        self._queues[self._keys[seq]].remove(seq)
+        del self.unplayed[seq]
+        if response and self._masked_turn is None and MASK.encode() in bodies.of_response(response):
+            self._masked_turn = exchange.turn
+        return Mover(self._moves).event(response) if response and self._moves else response
+
+    def nearest(self, asked: Asked, played_too: bool = False) -> list[Exchange]:
+        """The exchanges that may have been meant, the most alike first."""
+        parts = self._parts(asked)
+        key, own = _key(parts), set(parts)
+        candidates = list(islice(self.unplayed, _MOST_CANDIDATES))
+        if played_too:
+            played = [seq for seq in self._keys if seq not in self.unplayed]
+            candidates += [seq for seq in played if self._keys[seq] == key] + played[
+                -_MOST_CANDIDATES:
+            ]
+
+        def distance(seq: int) -> tuple[bool, bool, bool, int]:
+            other = self._parts(self._as_recorded(self.trace.exchanges[seq]), is_recorded=True)
+            apart = len(own.symmetric_difference(other)) + abs(len(parts) - len(other))
+            return self._keys[seq] != key, seq not in self.unplayed, other[0] != parts[0], apart
+
+        return [self.trace.exchanges[seq] for seq in sorted(candidates, key=distance)]
+
+    def differences(self, recorded: Exchange, asked: Asked) -> list[Difference]:
+        (was, old), (now, new) = self._normal(self._as_recorded(recorded)), self._normal(asked)
+        return [
+            *differences(was, now, self._word, "(the path)"),
+            *differences(old, new, self._word),
+        ]
+
+    def miss(self, asked: Asked, remedy: str) -> str:
+        """Why a request was not found."""
+        recorded = next(iter(self.nearest(asked, played_too=True)), None)
+        if recorded is None:
             return "the recording holds no request"
-        turn, recorded = self._recorded[nearest[0]].turn, self._asked[nearest[0]]
-        (was, old), (now, new) = self._normal(recorded), self._normal(asked)
-        if first_difference(was, now, word=self._word):
-            now = f"this request is for {asked.target}"
-            return f"turn {turn} was recorded for {recorded.target}, and {now}"
-        difference = first_difference(old, new, word=self._word)
-        if difference is None:
-            times = counted(list(self._keys.values()).count(key) or 1, "time")
+        turn, found = recorded.turn, self.differences(recorded, asked)
+        if not found:
+            times = counted(
+                list(self._keys.values()).count(self._keys[recorded.request.seq]), "time"
+            )
             return f"the recording is used up: the request of turn {turn} was recorded {times}"
-        lead = "" if self._unplayed else "the recording is used up, and "
-        advice = "If the change is meant, record again. If it differs on every run, ignore it."
+        if not found[0].path.startswith("$"):
+            was = self._as_recorded(recorded).target
+            return f"turn {turn} was recorded for {was}, and this request is for {asked.target}"
+        lead = "" if self.unplayed else "the recording is used up, and "
         if self._masked_turn is not None:
-            advice = (
+            remedy = (
                 f"The reply of turn {self._masked_turn} held a secret, so the agent got {MASK} in "
                 "its place. If that is the cause, record with a stand-in that does not look like "
                 "a key, or ignore what differs."
             )
+        explained = advice.explained(found, "recorded", "sent")
+        return f"{lead}the request differs from recorded turn {turn} {explained}\n{remedy}"
+
+    def masks_in(self, asked: Asked) -> int:
+        return jsontext.dumps(self._redactor.value(asked.body)).count(MASK)
+
+    def masks_recorded(self, exchange: Exchange) -> int:
+        return jsontext.dumps(self._as_recorded(exchange).body).count(MASK)
+
+    def left_over(self, spared: Sequence[Exchange] = ()) -> str:
+        """Says what was never played, if anything was. Those `spared` need not be."""
+        left = [each for each in self.unplayed.values() if each not in spared]
+        if not left:
+            return ""
         return (
-            f"{lead}the request differs from recorded turn {turn} "
-            f"{difference.explain('recorded', 'sent')}\n{advice}"
+            f"{self.trace.name}: the agent stopped early, before turn {left[0].turn}. "
+            f"{len(left)} of {counted(len(self._keys), 'request')} never came."
         )
 
-    def _nearest(self, key: _Key) -> list[int]:
-        parts = set(key)
+    def _as_recorded(self, exchange: Exchange) -> Asked:
+        request, data = exchange.request, bodies.of_request(exchange.request)
+        body = exchange.body if data is None else data
+        return self._asking(request.method, request.path, request.query, body)
 
-        def distance(seq: int) -> tuple[bool, bool, bool, int]:
-            other = self._keys[seq]
-            apart = len(parts.symmetric_difference(other)) + 2 * abs(len(key) - len(other))
-            return other != key, seq not in self._unplayed, other[0] != key[0], apart
+    def _asking(self, method: str, path: str, query: str, body: Object | bytes) -> Asked:
+        if self._format == 1:  # it knew no method, no query, and no body but a JSON object
+            return Asked(path, self._ignore.pruned(body) if isinstance(body, dict) else {})
+        target = f"{method} {path}{'?' if query else ''}{_readable(query)}"
+        if isinstance(body, dict):
+            return Asked(target, self._ignore.pruned(body))
+        # A byte that is not UTF-8 is shown as an escape, so text that looks like one must differ.
+        data = self._redactor.body(body).replace(b"\\x", b"\\x5cx")
+        text = data.decode(errors="backslashreplace")
+        return Asked(target, {"(not a JSON object)": text})
 
-        return sorted(self._keys, key=distance)
-
-    def _normal(self, asked: _Asked) -> list[object]:
+    def _normal(self, asked: Asked) -> list[object]:
         return [self._plain(each) for each in asked]
 
     def _plain(self, value: object) -> object:
@@ -146,13 +183,31 @@ class Playback:
 
     def _digest(self, data: bytes) -> bytes:
         normal = msgspec.json.encode(self._plain(msgspec.json.decode(data)), order="sorted")
-        return hashlib.sha256(normal).digest()
+        return hashlib.sha256(normal).digest()[:16]
 
-    def _key(self, asked: _Asked) -> _Key:
+    def _parts(self, asked: Asked, is_recorded: bool = False) -> list[bytes]:
         """A digest for each message, so that only what is new has to be normalised."""
-        key = [self._plain(asked.target)]
+        parts = [self._digests[jsontext.encode(asked.target)]]
         for name, value in sorted(asked.body.items()):
             items = value if isinstance(value, list) else [value]
-            key += [name, items is value]
-            key += map(self._digests.__getitem__, map(jsontext.encode, items))
-        return tuple(key)
+            parts.append(self._digests[jsontext.encode([name, items is value])])
+            if is_recorded and not self._ignore.prunes_lists:  # its requests share their items
+                parts += self._of_items(items)
+            else:
+                parts += map(self._digests.__getitem__, map(jsontext.encode, items))
+        return parts
+
+    def _of_items(self, items: list[object]) -> list[bytes]:
+        known, ids = self._of_recorded, list(map(id, items))
+        is_new = map(operator.not_, map(known.__contains__, ids))
+        for item in list(compress(items, is_new)):
+            known[id(item)] = self._digests[jsontext.encode(item)], item
+        return list(map(operator.itemgetter(0), map(known.__getitem__, ids)))
+
+
+def _key(parts: list[bytes]) -> bytes:
+    return hashlib.sha256(b"".join(parts)).digest()
+
+
+def _shape(asked: Asked) -> object:
+    return len(asked.body), sum(len(as_list(value)) for value in asked.body.values())

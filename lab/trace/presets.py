@@ -17,15 +17,37 @@ PATTERNS = {
 }
 # The working folder and HOME. A trace stores its own, since no pattern can know them.
 FOLDERS = "work-folders"
+
+# The rules of an agent are tied to its own labels, so that a date, an id or a temporary path in a
+# task or in a file still counts.
+_CODEX = (
+    "$.prompt_cache_key",  # OpenCode sends one too
+    "$.client_metadata",
+    "$.input[*].internal_chat_message_metadata_passthrough.turn_id",
+    "$.input[*].internal_chat_message_metadata_passthrough.create_time",
+    rf"\A[a-z]{{2,6}}_{_UUID}\Z",  # the id of an item
+    r"(?<=<current_date>)[\d-]{10}(?=</current_date>)",
+    r"(?<=<timezone>)[\w/+-]+(?=</timezone>)",
+    # The list is sorted by name, and has TMPDIR if that is set. Its folders are also sent apart.
+    r"(?<=The writable root)(?: is|s are) `[^`\n]+`(?:, `[^`\n]+`)*",
+    r"\AChunk ID: [0-9a-f]+",
+    r"(?m)^Wall time:? [\d.]+ seconds$",
+    r'"chunk_id": ?"[0-9a-f]+",\s*"wall_time_seconds": ?[\d.e-]+',
+)
+_OPENCODE = (
+    r"(?<=  Today's date: )\w{3} \w{3} \d\d \d{4}(?=\n)",
+    r"(?<=Use `)[^`\n]+(?=/opencode` for temporary)",
+    r"(?<=/opencode/tool-output/tool_)\w+",  # the file that holds a long result
+    r'(?<=<task id="ses_)\w+',
+)
+_GEMINI_CLI = (
+    r"(?<=Today's date is )[^\n(]{1,60}(?= \(formatted)",  # in the user's language
+    r"(?<=/\.gemini/tmp/)[a-z0-9-]+",  # made from the name of the working folder
+    r"(?<=<location>).*(?=/@google/gemini-cli/)",  # where it is installed
+    r"(?<=_)\d{13}(?=_\d+\Z)",  # the time, in the id that it gives to a call
+    rf"(?<=/tool-outputs/session-){_UUID}/\w+",  # the file that holds a long result
+    r"(?m)^Process Group PGID: \d+",
+)
+_MINI_SWE_AGENT = (r"(?<=<system_information>\n)(?:Linux|Darwin) .*",)  # the kernel
 # Each of these stands for several rules.
-BUNDLES = {
-    "coding-agents": (
-        FOLDERS,
-        *PATTERNS,
-        f"(?<=_){_UUID}",
-        "$.prompt_cache_key",
-        "$.client_metadata",
-        r"Chunk ID: \w+",
-        r"Wall time:? [\d.]+ seconds",
-    ),
-}
+BUNDLES = {"coding-agents": (FOLDERS, *_CODEX, *_OPENCODE, *_GEMINI_CLI, *_MINI_SWE_AGENT)}

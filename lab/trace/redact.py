@@ -23,6 +23,7 @@ _Edit = tuple[int, int, str]
 _STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 _TOKEN = re.compile(rf"({_STRING})(\s*:)?|-?\d[\d.eE+-]*")
 _FIELD = re.compile(rf"({_STRING})\s*:\s*({_STRING})|{_STRING}")
+_DATA = re.compile(rb"(?:\xef\xbb\xbf)?data:")
 _MOST_NESTED = 6  # JSON in a string in JSON
 
 
@@ -97,12 +98,18 @@ class Redactor:
             ]
             # What is left is outside the payloads, in comments or in frames that are broken.
             return b"".join(
-                self._plain(frame) if frame.isascii() and not _is_json(_decoded(old)) else frame
+                self._outside(frame, _is_json(_decoded(old))) if framing.is_text else frame
                 for frame, old in zip(masked, payloads, strict=True)
             )
         lines = data.splitlines(keepends=True)
         is_json_lines = len(lines) > 1 and all(_is_json(_decoded(line)) for line in lines[:2])
         return b"".join(self._documents(lines if is_json_lines else [data]))
+
+    def _outside(self, frame: bytes, has_json: bool) -> bytes:
+        lines = frame.splitlines(keepends=True) if has_json else [frame]
+        return b"".join(
+            line if has_json and _DATA.match(line) else self._plain(line) for line in lines
+        )
 
     def _plain(self, data: bytes) -> bytes:
         return self.secrets.mask(_decoded(data)).encode(errors="surrogateescape")

@@ -31,7 +31,7 @@ def snapshot(trace: Trace, ignore: Sequence[str]) -> str:
         text = text if len(text) <= _WIDEST else f"{text[: _WIDEST - 1]}… #{digest(text)}"
         return text.replace("\n", "\\n")
 
-    requests, marks, lines = RequestLines(quote, rules), _Marks(trace, rules), []
+    requests, marks, lines = RequestLines(trace, quote, rules), _Marks(trace, rules), []
     for event in trace.events[1:]:
         if isinstance(event, events.Request):
             described = requests.describe(trace.exchanges[event.seq])
@@ -147,6 +147,9 @@ class _Marks:
                     answers = [next(places, self._ignore.text(message.call_id)), message.name]
                 if call := next((c for c in waiting if c.id == message.call_id), None):
                     waiting.remove(call)
+                    result = message.parts[0]
+                    if isinstance(result, Result) and result.kind not in ("function", call.kind):
+                        answers = [answers, result.kind]
             waiting += message.calls
             yield *self._own_form(message), answers
 
@@ -174,7 +177,8 @@ def _as_read(message: Message) -> Message:
 
 def _refers_to_reply(message: Message, exchange: Exchange) -> bool:
     """Whether it is only the ids of all the reply's items, which the provider has stored."""
-    is_bare = not message.text and not any(call.name for call in message.calls)
+    has_content = any(isinstance(part, Text | Media | Unknown) for part in message.parts)
+    is_bare = not has_content and not any(call.name for call in message.calls)
     return is_bare and bool(message.id) and tuple(message.id.split()) == exchange.parsed.ids[1:]
 
 

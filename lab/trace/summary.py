@@ -44,7 +44,7 @@ def on_one_line(text: str) -> str:
 
 
 def lines(trace: Trace, quote: Quote) -> Iterator[Line]:
-    requests = RequestLines(quote, Ignore())
+    requests = RequestLines(trace, quote, Ignore())
     for event in trace.events[1:]:
         if isinstance(event, events.Request):
             text = requests.describe(trace.exchanges[event.seq]).words
@@ -96,8 +96,9 @@ def _response(exchange: Exchange, event: events.Response, quote: Quote) -> str:
         parts.append(ending(event))
     elif reply.finish not in ("stop", "pause"):
         parts.append(f"ended by {reply.finish}")
+    branch = f" [branch: {event.branch}]" if event.branch else ""
     fault = f" [fault: {exchange.fault}]" if exchange.fault else ""
-    return f"turn {exchange.turn}: {' | '.join(parts) or _EMPTY}{fault}"
+    return f"turn {exchange.turn}: {' | '.join(parts) or _EMPTY}{fault}{branch}"
 
 
 def describe(event: events.Event, quote: Quote) -> str:

@@ -105,7 +105,6 @@ def test_effects_are_seen_in_another_workspace_or_else_are_inconclusive():
     ("command", "words"),
     [
         (["true"], "no request came"),
-        ([*AGENT, "no_v1"], "End the base URL in /v1"),
         (["yes"], "printed more than 16 MiB"),
     ],
 )

@@ -68,7 +68,7 @@ def test_the_sdk_finishes_and_is_recorded_replayed_and_scripted(testbed, tmp_pat
     for words, keys in (
         (["record", "--upstream", f"{vendor}={testbed.server.root}", "--trace", "t.jsonl"], real),
         (["replay", "t.jsonl"], {}),
-        (["exec", "t.yaml", "--vendor", vendor], {}),
+        (["exec", "t.yaml", "--strict", "--vendor", vendor], {}),
     ):
         ran = kit.lab(*words, "--", *AGENT, vendor, env=env | keys)
         assert (ran.returncode, ran.stdout) == (0, f"{PLAN_ANSWER}\n" * 2), ran.stderr

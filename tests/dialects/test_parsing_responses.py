@@ -98,7 +98,7 @@ def test_unicode_line_breaks_are_text():
     assert parse(chunk("stop", content="a\u2028b\x85c")).reply.text == "a\u2028b\x85c"
 
 
-@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("dialect", PATHS)
 @given(data=st.data(), junk=st.text('data: {}[]"\r\n1', max_size=30))
 def test_any_stream_is_parsed_without_an_exception(testbed, url, dialect, data, junk):
     testbed.serve({"turns": [{"say": "Hi.", "call": "list_files"}]})

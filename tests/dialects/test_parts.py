@@ -89,6 +89,8 @@ def test_nothing_outside_the_dialects_names_one_or_reads_its_body():
     found = {
         str(path.relative_to(ROOT)): match[0]
         for path in (ROOT / "lab").rglob("*.py")
-        if "dialects" not in path.parts and (match := pattern.search(path.read_text()))
+        if "dialects" not in path.parts
+        and path.name != "control_schema.py"  # OpenAPI has "responses"
+        and (match := pattern.search(path.read_text()))
     }
     assert found == {}

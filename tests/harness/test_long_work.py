@@ -4,7 +4,7 @@ import pytest
 
 from lab.harness import Settings, demo, replay
 from lab.trace import events, files
-from lab.trace.compare import Ignore
+from lab.trace.ignore import Ignore
 
 READS = [{"read_file": {"path": name}} for name in ("errors.log", "notes.txt")]
 LONG = {"turns": [{"call": READS, "repeat": 6}, {"say": "Done."}]}

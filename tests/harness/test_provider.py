@@ -15,7 +15,7 @@ from lab.provider.scope import Scope
 from lab.provider.source import Source
 from lab.script.faults import KINDS
 from lab.trace import events, files
-from lab.trace.compare import Ignore
+from lab.trace.ignore import Ignore
 from tests.kit import PLAN_ANSWER
 
 

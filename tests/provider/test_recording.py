@@ -69,9 +69,9 @@ def test_record_replay_diff_and_script_in_every_dialect(testbed, proxy, dialect,
     scope = replaying(proxy)
     assert agent(proxy.base_url) == PLAN_ANSWER
     assert (scope.problems(), upstream.requests) == ([], 0)
-    assert diff.divergence(recorded, scope.trace()) == ""
+    assert diff.divergences(recorded, scope.trace()) == []
 
-    Path("s.yaml").write_text(as_script(recorded))
+    Path("s.yaml").write_text(as_script(recorded).text)
     scripted = testbed.serve("s.yaml")
     assert agent(testbed.server.base_url) == PLAN_ANSWER
     assert [each.response.status for each in scripted.trace().exchanges.values()] == [
@@ -81,7 +81,7 @@ def test_record_replay_diff_and_script_in_every_dialect(testbed, proxy, dialect,
         200,
     ]
     assert scripted.trace().bill().usd == recorded.bill().usd
-    assert "differs" in diff.divergence(recorded, changed(testbed, dialect, stream))
+    assert "differs" in diff.divergences(recorded, changed(testbed, dialect, stream))[0]
 
 
 def changed(testbed, dialect, stream):
@@ -195,7 +195,7 @@ def test_a_failure_replays_as_it_happened_and_becomes_a_script(testbed, proxy, f
     assert failure(proxy.base_url) is live
     # As a real provider's recording would be: with no header that names the fault.
     Path("t.jsonl").write_text(Path("t.jsonl").read_text().replace("x-lab-fault", "x-other"))
-    Path("s.yaml").write_text(as_script(files.read(Path("t.jsonl"))))
+    Path("s.yaml").write_text(as_script(files.read(Path("t.jsonl"))).text)
     testbed.serve("s.yaml")
     assert failure(testbed.server.base_url) is live
 

@@ -11,7 +11,7 @@ from lab.report import pages
 from lab.report.as_script import as_script
 from lab.script import load
 from lab.trace import delta, diff, files
-from lab.trace.compare import Ignore
+from lab.trace.ignore import Ignore
 from lab.trace.snapshot import snapshot
 from tests import goldens
 from tests.kit import lines_of
@@ -89,7 +89,7 @@ def test_any_trace_is_usable_or_a_named_error(data):
     events[at] = mutated(data, events[at])
     try:
         trace = read("\n".join(map(json.dumps, events)).encode())
-        assert isinstance(snapshot(trace, []) + diff.divergence(trace, read(PLAN)), str)
+        assert isinstance(snapshot(trace, []) + "".join(diff.divergences(trace, read(PLAN))), str)
         assert pages.trace_page(trace) and as_script(trace)
         assert isinstance(replay.divergence(trace, Ignore()), str)
     except LabError as error:

@@ -75,6 +75,7 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
         conversation,
         route.stream,
         [ApiError(violation) for violation in violations],
+        has_foreign_reasoning=signing.is_last_foreign(conversation.messages),
         has_prefill=roles[-1:] == ["assistant"],
         doubts=() if alternates else ("many models need roles to alternate, from `user` on",),
         breaches=tuple(breach for turn in turns[-2:] for breach in turn.breaches),
@@ -99,7 +100,9 @@ def _turn(entry: object) -> _Turn:
             turn.violations.append(f"The text field in the ContentBlock object at {at} is blank.")
         if isinstance(part, Reasoning):
             checked = signing.check(part.signature, part.text)
-            if not checked.stamp and (checked.is_ours or is_ours):
+            if not checked.stamp and (
+                checked.is_ours or (is_ours and not checked.may_be_a_vendors)
+            ):
                 cause = "Invalid `signature` in `thinking` block"
                 turn.violations.append(f"{_FROM_THE_MODEL}{at}: {cause}")
             elif checked.stamp and not checked.fits_text:

@@ -58,6 +58,7 @@ def _result(block: Object, result: Object) -> Result:
     if key not in _WRAPPERS or not isinstance(text, str):
         key, text = "", canonical(given)
     rest = block | result | {"under": key if key != _WRAPPERS[0] else ""}
+    rest["nameless"] = None if result.get("name") else True
     return Result(
         as_text(result.get("id")),
         (Text(text), *of_content(result)) if text else tuple(of_content(result)),

@@ -88,7 +88,6 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
         violations += _unsigned(messages) if _DEMANDS_SIGNATURES.search(route.model) else ()
     if any(sum(bool(content.results) for content in turn) > 1 for turn in turns[-1:]):
         doubts = (*doubts, "some models refuse the results of one turn in several contents")
-    last = next((each for each in reversed(messages) if each.role == "assistant"), None)
     query = unquote(route.query).replace("$", "")
     return Request(
         conversation,
@@ -100,7 +99,7 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
         },
         has_prefill=contents[-1].role == "assistant",
         doubts=doubts,
-        has_foreign_reasoning=bool(last and not last.id),
+        has_foreign_reasoning=signing.is_last_foreign(messages),
     )
 
 

@@ -93,6 +93,7 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
         [ApiError(violation) for violation in violations],
         doubts=tuple(_thinking_doubts(body, conversation)),
         breaches=tuple(breach for turn in turns[-2:] for breach in turn.breaches),
+        has_foreign_reasoning=signing.is_last_foreign(conversation.messages),
         has_prefill=turns[-1].role == "assistant",
         parallel_calls=not choice.get("disable_parallel_tool_use"),
     )
@@ -133,7 +134,9 @@ def _turn(entry: object) -> _Turn:
 
 def _check_thinking(turn: _Turn, index: int, part: Reasoning, is_ours: bool) -> None:
     checked = signing.check(part.signature, part.text)
-    if not checked.stamp and (checked.is_ours or is_ours or not part.signature):
+    if not checked.stamp and (
+        checked.is_ours or (is_ours and not checked.may_be_a_vendors) or not part.signature
+    ):
         turn.violations.append(f"{{here}}.content.{index}: Invalid `signature` in `thinking` block")
     elif checked.stamp and not checked.fits_text:
         turn.breaches.append("the text of a thinking block came back changed")

@@ -31,15 +31,17 @@ def of_item(item: Object) -> tuple[Part, ...]:
         return (Call(kind, arguments, call_id or as_text(item.get("id")), kind="built_in"),)
     if kind in OUTPUTS:
         extra = extra_of_item(item, "call_id", "output")
-        return (Result(call_id, content_parts(item.get("output")), extra=extra),)
+        output, is_custom = content_parts(item.get("output")), kind == OUTPUTS[1]
+        return (Result(call_id, output, extra=extra, kind="custom" if is_custom else "function"),)
     is_answer = (
         kind.endswith(("_output", "_approval_response")) and item.get("execution") != "server"
     )
     if is_answer and (answered := call_id or as_text(item.get("approval_request_id"))):
         output, extra = content_parts(item.get("output")), extra_of_item(item, "call_id", "output")
-        return (Result(answered, output, extra=extra),)
+        return (Result(answered, output, extra=extra, kind="built_in"),)
     if kind == "reasoning":
         text = "\n\n".join(as_text(each.get("text")) for each in as_objects(item.get("summary")))
-        extra = extra_of_item(item, "summary", "encrypted_content")
+        is_usual = all(e.get("type") == "summary_text" for e in as_objects(item.get("summary")))
+        extra = extra_of_item(item, "encrypted_content", *(["summary"] if is_usual else []))
         return (Reasoning(text, as_text(item.get("encrypted_content")), extra),)
     return (unknown(kind, item),)

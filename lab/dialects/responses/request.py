@@ -10,8 +10,17 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from lab.conversation import Call, Conversation, Message, OfferedTool, Reasoning, Result, Unknown
-from lab.dialects import openai, parsing, wire
+from lab.conversation import (
+    Call,
+    Conversation,
+    Message,
+    OfferedTool,
+    Reasoning,
+    Result,
+    Text,
+    Unknown,
+)
+from lab.dialects import openai, parsing, signing, wire
 from lab.dialects.responses import parts, rules
 from lab.dialects.responses.render import UNSIGNED
 from lab.dialects.responses.rules import Item
@@ -85,7 +94,9 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
     form, lax_form = parsing.read_field(body.text, _FORMATS, "text")
     model = openai.model_of("" if body.prompt and body.model is None else body.model, route)
     ranges = openai.out_of_range(body.temperature, "temperature", 2)
-    refused, doubts = openai.sorted_out(model, [*lax_tools, *lax_form, *ranges])
+    refused, doubts = openai.sorted_out(
+        model, [*lax_tools, *lax_form, *ranges, *rules.followers_without_ids(items)]
+    )
     is_whole = not conversation_id or recall(conversation_id) is not None
     violations = [
         *rules.item_violations(items, body.store is not False),
@@ -123,8 +134,10 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
         violations,
         echo=echo,
         previous_id=body.previous_response_id or "",
+        stored_in=conversation_id,
         parallel_calls=body.parallel_tool_calls is not False,
         doubts=doubts,
+        has_foreign_reasoning=signing.is_last_foreign(conversation.messages),
         may_truncate=body.truncation == "auto",
     )
 
@@ -147,13 +160,16 @@ def _item(data: bytes) -> Item:
         role = openai.ROLES[as_text(item["role"])]
         known = ("content", "role") if role == item["role"] else ("content",)
         extra = parts.extra_of_item(item, *known)
+        if item_id and not found:  # so that it is not taken for a reference to a stored item
+            found = (Text(""),)
         return Item(kind, Message.of(role, found, id=item_id, extra=extra))
     adds_tools = kind in ("additional_tools", "tool_search_output")
     tools = tuple(_offered(as_objects(item.get("tools")), False)) if adds_tools else ()
     if isinstance(found[0], Result):
         return Item(kind, replace(Message.of_result(found[0]), id=item_id), tools)
     if isinstance(found[0], Unknown):
-        return Item(kind, Message.of("user", found), tools)  # it is billed as an empty message
+        message = Message.of("user", found)  # it is billed as an empty message
+        return Item(kind, replace(message, opaque=kind != "additional_tools"), tools)
     return Item(kind, Message.of("assistant", found, id=item_id))
 
 

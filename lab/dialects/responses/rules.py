@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from lab.conversation import Call, Message, OfferedTool, Reasoning
@@ -60,7 +61,11 @@ def _output(message: Message, place: str) -> Iterator[ApiError]:
 def _reasoning(message: Message, following: Sequence[Item], is_stored: bool) -> Iterator[ApiError]:
     signature = next((p.signature for p in message.parts if isinstance(p, Reasoning)), "")
     checked, is_ours = signing.check(signature), message.id.startswith("rs_lab")
-    if signature and (is_ours or checked.is_ours) and not checked.stamp:
+    if (
+        signature
+        and (is_ours or checked.is_ours)
+        and not (checked.stamp or checked.may_be_a_vendors)
+    ):
         yield ApiError(
             f"The encrypted content for item {message.id} could not be verified. Reason: "
             "Encrypted content could not be decrypted or parsed.",
@@ -68,13 +73,21 @@ def _reasoning(message: Message, following: Sequence[Item], is_stored: bool) -> 
         )
     if is_ours and not (signature or is_stored):
         yield _not_stored(message.id)
-    kind, follower, _ = following[0] if following else ("", Message("user"), ())
-    is_followed = follower.role == "assistant" or follower.opaque
-    # Other servers give their reasoning other ids, and take any follower.
-    lost_its_id = kind == "message" and not follower.id and message.id.startswith("rs_")
-    if not is_followed or lost_its_id:
-        cause = "was provided without its required following item"
-        yield ApiError(f"Item {message.id!r} of type 'reasoning' {cause}.", "input")
+    if not any(each.message.role == "assistant" or each.message.opaque for each in following):
+        yield _not_followed(message)
+
+
+def followers_without_ids(items: Sequence[Item]) -> Iterator[ApiError]:
+    """Only OpenAI refuses these. Other servers mostly give their reasoning other ids."""
+    for item, follower in pairwise(items):
+        is_openais = item.kind == "reasoning" and item.message.id.startswith("rs_")
+        if is_openais and follower.kind == "message" and not follower.message.id:
+            yield _not_followed(item.message)
+
+
+def _not_followed(reasoning: Message) -> ApiError:
+    cause = "was provided without its required following item"
+    return ApiError(f"Item {reasoning.id!r} of type 'reasoning' {cause}.", "input")
 
 
 def _not_stored(item_id: str) -> ApiError:

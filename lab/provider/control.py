@@ -1,0 +1,132 @@
+"""The control API, with which a test runner in any language makes, reads and ends scopes."""
+
+import re
+
+from aiohttp import web
+
+from lab import jsontext, limits
+from lab.dialects.wire import InvalidRequest
+from lab.documents import Document
+from lab.errors import LabError, unknown
+from lab.network import is_this_machine
+from lab.provider.control_schema import Ended, Made, Observed, ScopeForm
+from lab.provider.handler import read_body
+from lab.provider.llm import LLM, listed
+from lab.provider.replayed import ReplayOptions
+from lab.provider.scope import NO_REQUEST, Scope, Tracing
+from lab.provider.scripted import Options
+from lab.provider.server import Server
+from lab.script import load
+from lab.threads import in_thread
+from lab.trace import files
+
+_ID = re.compile(r"[\w.~%-]{1,200}", re.ASCII)
+_NOTHING_CAME = f"{NO_REQUEST}. Does the agent use the scope's `base_url`?"
+
+
+class Control:
+    """It takes data only: never a path, and never a function."""
+
+    def __init__(self, server: Server) -> None:
+        if not is_this_machine(server.host) or server.host in ("0.0.0.0", "::"):
+            raise LabError(
+                f"--control serves this machine only, so it cannot listen on {server.host}"
+            )
+        self._server = server
+        self._open: dict[str, LLM] = {}  # the least recently used first
+        server.control = self.handle
+
+    async def handle(self, name: str, request: web.BaseRequest) -> web.Response:
+        # A web page can reach loopback too, and these two headers give it away.
+        if "origin" in request.headers or not is_this_machine(request.url.host or ""):
+            return _error(403, "the control API answers no web page, and no other host's name")
+        if not _ID.fullmatch(name):
+            return _error(400, "a scope's id is 1 to 200 letters, digits and any of . _ ~ - %")
+        try:
+            if request.method == "PUT":
+                data = await read_body(request)
+                return self._made(name, await in_thread(lambda: _scope(data)))
+        except InvalidRequest as invalid:
+            return _error(invalid.error.status, str(invalid))
+        except LabError as error:
+            return _error(400, str(error))
+        if request.method not in ("GET", "DELETE"):
+            return _error(405, "a scope takes PUT, GET and DELETE")
+        llm = self._open.pop(name, None)
+        if llm is None:
+            return _error(
+                404,
+                f"the scope {name!r} has ended or never began, or it was forgotten as the least "
+                f"recently used of {limits.OPEN_SCOPES:,}",
+            )
+        if request.method == "GET":
+            self._open[name] = llm
+            return _json(200, await in_thread(lambda: _observed(llm)))
+        self._server.remove(name)
+        ended = await in_thread(lambda: _ended(llm))
+        return _json(409 if ended.problems else 200, ended)
+
+    def _made(self, name: str, scope: Scope) -> web.Response:
+        """The errors of a scope that it replaces still fail it."""
+        llm = self._open.pop(name) if name in self._open else LLM(self._server, name)
+        self._open[name] = llm
+        llm._open(scope)
+        llm._earlier = [each for each in llm._earlier if each.requests or each.errors][
+            -limits.OPEN_SCOPES :
+        ]
+        if len(self._open) > limits.OPEN_SCOPES:
+            del self._open[oldest := next(iter(self._open))]
+            self._server.remove(oldest)
+        return _json(
+            200, Made(scope.base_url, {k: v for k, v in scope.variables().items() if v is not None})
+        )
+
+
+def _scope(data: bytes) -> Scope:
+    try:
+        form = Document("body", jsontext.loads(data.removeprefix(b"\xef\xbb\xbf"))).convert(
+            ScopeForm
+        )
+    except ValueError as error:
+        raise LabError(f"the body is not JSON: {error}") from None
+    schedule, tracing = load.schedule(listed(form.faults)), Tracing(ignore=listed(form.ignore))
+    if (form.script is None) == (form.replay is None):
+        raise LabError("give either `script` or `replay`")
+    if form.replay is not None:
+        recording = files.parse(form.replay.encode().split(b"\n"), "replay")
+        return Scope.of_recording(
+            recording, tracing, ReplayOptions(schedule=schedule, strict=form.strict)
+        )
+    if isinstance(form.script, str) and form.script not in (names := load.built_in_names()):
+        raise LabError(f"{unknown('script', form.script, names)} Or give the script itself.")
+    options = Options(schedule, form.lenient, form.cache, form.strict, tuple(form.vendors))
+    return Scope.of_scripts([form.script or {}], options, tracing)
+
+
+def _observed(llm: LLM) -> Observed:
+    return Observed(
+        llm.requests,
+        llm.calls,
+        llm.effects,
+        llm.bill,
+        llm.trace,
+        llm.transcript,
+        list(llm.errors),
+        list(llm.warnings),
+    )
+
+
+def _ended(llm: LLM) -> Ended:
+    scopes = [*llm._earlier, llm._scope]
+    for scope in scopes:
+        scope.end()
+    problems = [problem for each in scopes for problem in each.problems_of_test(_NOTHING_CAME)]
+    return Ended(problems, [warning for each in scopes for warning in each.warnings])
+
+
+def _json(status: int, body: object) -> web.Response:
+    return web.Response(status=status, body=jsontext.encode(body), content_type="application/json")
+
+
+def _error(status: int, message: str) -> web.Response:
+    return _json(status, {"error": {"message": message}})
