@@ -66,7 +66,7 @@ scoreboard: .venv/.run .venv-frameworks/.ready
 .venv/.run: pyproject.toml
 	@echo "Setting up .venv" >&2
 	@$(PYTHON) -m venv .venv
-	@$(BIN)/python $(PIP) -e . >&2
+	@$(BIN)/python $(PIP) -e '.[mcp]' >&2
 	@$(BIN)/python -m compileall -q lab
 	@touch $@
 

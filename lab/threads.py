@@ -10,7 +10,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-async def in_thread(work: Callable[[], T]) -> T:
+def start(work: Callable[[], T]) -> concurrent.futures.Future[T]:
     """Runs `work` on a daemon thread, so that work that never ends cannot hold up the exit."""
     future: concurrent.futures.Future[T] = concurrent.futures.Future()
     future.set_running_or_notify_cancel()
@@ -22,4 +22,8 @@ async def in_thread(work: Callable[[], T]) -> T:
             future.set_exception(error)
 
     threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
-    return await asyncio.wrap_future(future)
+    return future
+
+
+async def in_thread(work: Callable[[], T]) -> T:
+    return await asyncio.wrap_future(start(work))

@@ -62,6 +62,10 @@ def is_running(pid):
     return state.returncode == 0 and not state.stdout.strip().startswith("Z")
 
 
+def script_of(*calls):
+    return {"turns": [*({"call": call} for call in calls), {"say": "Done."}]}
+
+
 def lines_of(path):
     return [json.loads(line) for line in Path(path).read_bytes().split(b"\n") if line]
 

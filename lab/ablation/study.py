@@ -1,6 +1,7 @@
 """A study as it is written, and the rule that keeps its pairs fair."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path, PurePosixPath
@@ -139,6 +140,15 @@ def _check_arm(study: Study, arm: Arm) -> None:
     else:
         for script in {task.script or arm.script or "" for task in tasks}:
             load.load(load.anchored(script, study.folder))
+
+
+def unused_faults(study: Study) -> Iterator[str]:
+    """A warning for each arm that cannot be given the faults that the study asks for."""
+    for arm in study.arms.values():
+        if arm.upstream and study.form.chaos:
+            yield f"arm {arm.name!r} asks an upstream, so `chaos` does not reach it"
+        if arm.command and any(task.flaky for task in study.tasks_of(arm)):
+            yield f"arm {arm.name!r} has tools of its own, so `flaky` does not reach it"
 
 
 def _differences(a: Arm, b: Arm) -> tuple[list[str], list[str]]:

@@ -22,10 +22,12 @@ def ablate(
 ) -> None:
     """Measure what one harness component is worth."""
     from lab.ablation import figures, runner
-    from lab.ablation.study import load_study
+    from lab.ablation.study import load_study, unused_faults
     from lab.report import terminal
 
     loaded = load_study(study)
+    for warning in unused_faults(loaded):
+        flags.log(f"lab warning: {warning}")
     with terminal.progress("trials", loaded.size) as advance:
         outcomes = runner.run(loaded, jobs, scheduler, advance)
     made = figures.tables(loaded, outcomes)

@@ -90,6 +90,10 @@ Ignore = Annotated[
     ),
 ]
 Redact = Annotated[list[str] | None, Option(metavar="REGEX", help="Mask this too. Repeatable.")]
+Mcp = Annotated[
+    list[str] | None,
+    Option(metavar="NAME=COMMAND|URL", help="Offer the tools of this MCP server. Repeatable."),
+]
 Workspace = Annotated[Path | None, Option(metavar="DIR", help="The folder that the tools work in.")]
 Model = Annotated[str | None, Option(envvar="LLM_MODEL", help="The name of the model.")]
 MaxTurns = Annotated[

@@ -1,11 +1,13 @@
 """`lab resume`."""
 
 import enum
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from lab.cli import flags
+from lab.errors import LabError
 
 
 class Settlement(enum.StrEnum):
@@ -20,6 +22,13 @@ def resume(
     settle: Annotated[
         Settlement | None, Option(help="Say whether a write of unknown outcome happened.")
     ] = None,
+    answer: Annotated[
+        str | None, Option(metavar="JSON", help="Answer an MCP server's question, by its fields.")
+    ] = None,
+    workspace: Annotated[
+        Path | None, Option(metavar="DIR", help="Where the run's workspace now is.")
+    ] = None,
+    mcp: flags.Mcp = None,
     message: Annotated[str, Option(metavar="TEXT", help="Add a user message.")] = "",
     max_turns: flags.MaxTurns = None,
     budget: flags.Budget = None,
@@ -28,9 +37,15 @@ def resume(
 ) -> None:
     """Carry on a stopped or killed run. Limits are totals for the run."""
     from lab.cli import run_config
+    from lab.jsontext import loads_or
 
+    fields = None if answer is None else loads_or(answer.encode(errors="replace"), "")
+    if not isinstance(fields, dict | None):
+        raise LabError("""--answer takes a JSON object, such as '{"colour": "red"}'""")
     run_config.resume(
         run_id,
+        workspace,
+        run_config.named_servers(mcp or ()),
         trace,
         as_json,
         lambda harness, trace, cancel: harness.resume(
@@ -38,6 +53,7 @@ def resume(
             approve=approve,
             reject=reject,
             settle=None if settle is None else "done" if settle == "done" else "not-done",
+            answer=fields,
             message=message,
             max_turns=None
             if max_turns is None

@@ -35,6 +35,14 @@ def run(
     protect: Annotated[
         list[str] | None, Option(metavar="GLOB", help="More that cannot be written. Repeatable.")
     ] = None,
+    writable: Annotated[
+        list[str] | None, Option(metavar="GLOB", help="All that may be written. Repeatable.")
+    ] = None,
+    mcp: flags.Mcp = None,
+    trust: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Believe this MCP server's annotations. Repeatable."),
+    ] = None,
     evaluator: Annotated[bool, Option("--evaluator", help="Have the work reviewed.")] = False,
     context_limit: Annotated[
         int | None, Option(min=1, metavar="TOKENS", help="Compact the transcript above this.")
@@ -78,6 +86,7 @@ def run(
         checks=tuple(check or ()),
         check_timeout=check_timeout,
         protect=tuple(protect or ()),
+        writable=tuple(writable) if writable else Settings().writable,
         evaluator=evaluator,
         context_limit=context_limit,
         handoff=context_limit is not None,
@@ -91,5 +100,7 @@ def run(
         workspace=_anchored(workspace),
         trace=_anchored(trace),
         toolbox=_anchored(toolbox),
+        mcp=run_config.named_servers(mcp or ()),
+        trust=trust or [],
     )
     run_config.start(config, task, settings, idle_timeout, carry_on, as_json)

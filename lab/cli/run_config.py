@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import os
+import re
 import shutil
 import signal
 import sys
-from collections.abc import Awaitable, Callable, Iterator
+import threading
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -16,8 +18,21 @@ from msgspec.structs import replace
 from lab import modules
 from lab.billing.prices import dollars, of_model, today
 from lab.cli.flags import log, say, say_json
-from lab.errors import LabError, clip
-from lab.harness import DEMO_TOOLS, Harness, Result, Settings, Tool, demo, handoff, journal, runs
+from lab.errors import LabError, clip, unknown
+from lab.harness import (
+    DEMO_TOOLS,
+    Harness,
+    McpServer,
+    Result,
+    Settings,
+    Tool,
+    baseline,
+    demo,
+    handoff,
+    journal,
+    runs,
+    still_running,
+)
 from lab.harness.pending import CallState
 from lab.harness.state import RESUMABLE
 from lab.provider.scope import Scope, Tracing, script_header
@@ -42,6 +57,7 @@ _SHOWN = (
     events.Retry,
     events.Check,
     events.Reconciled,
+    events.TaskStarted,
     events.Compaction,
     events.Resume,
 )
@@ -49,7 +65,7 @@ Work = Callable[[Harness, str | None, asyncio.Event], Awaitable[Result]]
 
 
 class RunConfig(msgspec.Struct, frozen=True, kw_only=True):
-    """What `lab resume` needs beside the journal. It holds no URL and no key."""
+    """What `lab resume` needs beside the journal. It holds nothing of the model's endpoint."""
 
     script: str | None = None
     faults: list[str] = []
@@ -59,6 +75,19 @@ class RunConfig(msgspec.Struct, frozen=True, kw_only=True):
     workspace: str | None = None  # None: the run's own copy of the demo files
     trace: str | None = None
     toolbox: str | None = None
+    mcp: dict[str, str] = {}  # a command or URL, by name
+    trust: list[str] = []
+
+
+def named_servers(given: Sequence[str]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for name, _, target in (each.partition("=") for each in given):
+        if not (re.fullmatch(r"[\w-]+", name) and target.strip()):
+            raise LabError("--mcp takes NAME=COMMAND or NAME=URL, as in: files='python server.py'")
+        if name in found:
+            raise LabError(f"two MCP servers are named {name!r}")
+        found[name] = target
+    return found
 
 
 def start(
@@ -118,7 +147,11 @@ def _inherited(
 ) -> tuple[RunConfig, str, Settings]:
     """A run that carries on has the earlier one's job, unless it is given another."""
     was, state = _read(earlier), journal.peek(earlier)[1].root
+    if not config.workspace:
+        _check_is_no_copy(was, earlier)
     workspace = config.workspace or str(_workspace(was, earlier))
+    if not config.mcp:
+        config = replace(config, mcp=was.mcp, trust=config.trust or was.trust)
     return (
         replace(config, workspace=workspace, toolbox=config.toolbox or was.toolbox),
         task or state.task.partition(handoff.OPENING)[0].strip(),
@@ -126,18 +159,63 @@ def _inherited(
             settings,
             checks=settings.checks or state.settings.checks,
             protect=settings.protect or state.settings.protect,
+            writable=settings.writable or state.settings.writable,
             evaluator=settings.evaluator or state.settings.evaluator,
         ),
     )
 
 
-def resume(run_id: str, trace: Path | None, as_json: bool, work: Work) -> None:
+def resume(
+    run_id: str,
+    workspace: Path | None,
+    mcp: dict[str, str],
+    trace: Path | None,
+    as_json: bool,
+    work: Work,
+) -> None:
     folder = runs.folder_of(Path(runs.RUNS).resolve(), run_id)
     config = _read(folder)
     recorded, fold = journal.peek(folder)
+    for name in mcp.keys() - config.mcp.keys():
+        raise LabError(f"--mcp: {unknown('server', name, config.mcp)}")
+    if workspace and not workspace.is_dir():
+        raise LabError(f"the workspace {workspace} is not a folder")
+    if workspace or mcp:
+        config = replace(_moved(config, folder, workspace), mcp=config.mcp | mcp)
+        was = baseline.read(folder)
+        if not was.place:  # the first release kept the place only here
+            place = baseline.place_of(_workspace(_read(folder), folder).resolve(), folder)
+            baseline.write(folder, replace(was, place=place))
+        files.write(folder / _FILE, msgspec.json.encode(config))
+    _check_is_no_copy(config, folder)
     with _provider(config, recorded) as scope:
         config = replace(config, trace=str(trace)) if trace else config
         _run_and_report(config, folder, scope, fold.root.settings, as_json, work)
+
+
+def _original(path: str | None, folder: Path) -> Path | None:
+    """The other project that holds both this path and this run, if the run is a copy."""
+    for project in (Path(path), *Path(path).parents) if path else ():
+        run = project / runs.RUNS / folder.name
+        if run.is_dir():
+            return None if run.samefile(folder) else project
+    return None
+
+
+def _check_is_no_copy(config: RunConfig, folder: Path) -> None:
+    if project := _original(config.workspace, folder) or _original(config.toolbox, folder):
+        raise LabError(
+            f"this is a copy of a run in {project}, and would act on the files there. "
+            "Go on with it there, or say with --workspace DIR where it is to work here."
+        )
+
+
+def _moved(config: RunConfig, folder: Path, workspace: Path | None) -> RunConfig:
+    if workspace is None:
+        return config
+    if config.toolbox and (project := _original(config.toolbox, folder)):
+        config = replace(config, toolbox=str(Path(config.toolbox).relative_to(project).absolute()))
+    return replace(config, workspace=str(workspace.absolute()))
 
 
 def _read(folder: Path) -> RunConfig:
@@ -154,7 +232,9 @@ def _workspace(config: RunConfig, folder: Path) -> Path:
 
 
 def _tools(config: RunConfig, settings: Settings) -> list[Tool]:
-    tools = [*DEMO_TOOLS, demo.write_file] if settings.checks else list(DEMO_TOOLS)
+    tools = (
+        [*DEMO_TOOLS, demo.write_file] if settings.checks or settings.writable else list(DEMO_TOOLS)
+    )
     if config.toolbox:
         with contextlib.redirect_stdout(sys.stderr):
             names = modules.names_in(Path(config.toolbox))
@@ -165,11 +245,19 @@ def _tools(config: RunConfig, settings: Settings) -> list[Tool]:
     return list({each.spec.name: each for each in tools}.values())
 
 
+def _servers(config: RunConfig, scope: Scope | None) -> list[McpServer]:
+    """A script's own tools come from a server named `script`."""
+    targets = ({"script": scope.mcp_url} if scope and scope.has_tools else {}) | config.mcp
+    for name in set(config.trust) - targets.keys():
+        raise LabError(f"--trust: {unknown('MCP server', name, targets)}")
+    return [McpServer(name, each, trust=name in config.trust) for name, each in targets.items()]
+
+
 def _has_begun(folder: Path) -> bool:
-    try:
-        return bool(journal.peek(folder))
-    except LabError:
-        return False
+    """Whether the journal holds the run's start, however little of the rest can be read."""
+    with contextlib.suppress(FileNotFoundError), (folder / journal.NAME).open("rb") as file:
+        return bool(file.readline()) and file.readline().endswith(b"\n")
+    return False
 
 
 @contextlib.contextmanager
@@ -201,9 +289,11 @@ def _run_and_report(
     as_json: bool,
     work: Work,
 ) -> None:
-    redactor = Redactor()
+    redactor, gave_up_on = Redactor(), []
 
     def show(event: events.Event) -> None:
+        if isinstance(event, events.ToolFailure | events.Cancel):
+            gave_up_on.append(event)
         if isinstance(event, events.RunStarted) and not event.parent:
             log(f"run {event.run_id}")
         elif isinstance(event, events.Snapshot) and event.record:
@@ -213,9 +303,11 @@ def _run_and_report(
             log(f"  {event.type} {words}")
 
     async def cancellable() -> Result:
-        cancel = asyncio.Event()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, cancel.set)
+        cancel, loop = asyncio.Event(), asyncio.get_running_loop()
+        still_running.watch(loop)
+        under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
+        for number in (signal.SIGINT, signal.SIGTERM, *(() if under_nohup else [signal.SIGHUP])):
+            loop.add_signal_handler(number, cancel.set)
         return await work(harness, config.trace, cancel)
 
     harness = Harness(
@@ -225,6 +317,7 @@ def _run_and_report(
         api_key="" if scope else None,
         workspace=_workspace(config, folder),
         runs=folder.parent,
+        mcp=_servers(config, scope),
         on_event=show,
     )
     try:
@@ -238,7 +331,11 @@ def _run_and_report(
     for warning in scope.warnings if scope else ():
         log(f"lab warning: {warning}")
     _report(replace(result, reason=redactor.text(result.reason)), folder, as_json)
-    raise typer.Exit(_CODES[str(result.status)])
+    code = _CODES[str(result.status)]
+    if gave_up_on and sum(not thread.daemon for thread in threading.enumerate()) > 1:
+        sys.stdout.flush()
+        os._exit(code)  # Python would wait for a thread of a tool that timed out
+    raise typer.Exit(code)
 
 
 def _report(result: Result, folder: Path, as_json: bool) -> None:
@@ -246,6 +343,8 @@ def _report(result: Result, folder: Path, as_json: bool) -> None:
         say_json(result)
     elif result.answer is not None:
         say(result.answer)
+    if result.changed:
+        log(f"changed: {clip(', '.join(result.changed), 2000)}")
     estimated = " (partly estimated)" if result.estimated else ""
     log(
         f"{result.status}: {result.reason}\n"
@@ -267,7 +366,9 @@ def _resume_hints(result: Result, folder: Path) -> list[str]:
     elif result.status == "budget_exceeded":
         options = [" --budget USD"]
     elif pending and pending.is_unknown:
-        options = [" --settle done", " --settle not-done"]
+        options = [*(options if pending.task_id else []), " --settle done", " --settle not-done"]
+    elif pending and pending.state is CallState.AWAITING_ANSWER:
+        options = [" --answer JSON", " --reject REASON"]
     elif pending and pending.state is CallState.AWAITING_APPROVAL:
         options = [" --approve", " --reject REASON"]
     lines = [f"resume: lab resume {result.run_id}{option}" for option in options]

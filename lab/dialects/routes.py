@@ -10,6 +10,7 @@ from lab.dialects.wire import CREATED, Dialect, Framing, Operation, Route
 from lab.jsontext import Object
 
 VERSION = "/v1"  # a base URL ends in it, and a stored path leaves it out
+MCP = "/mcp"
 
 
 class _Row(NamedTuple):
@@ -137,6 +138,12 @@ def resolve(method: str, path: str, query: str, vendor: str = "") -> tuple[str, 
         bool(named.get("stream")),
         query,
     )
+
+
+def before_mcp(path: str) -> str | None:
+    """If it is the path of a script's tools, the prefix before that."""
+    before, _, last = path.rstrip("/").rpartition("/")
+    return unquote(before).strip("/") if f"/{last}" == MCP else None
 
 
 def has_usual_query(route: Route) -> bool:

@@ -13,7 +13,7 @@ import msgspec
 
 from lab.harness import DEMO_TOOLS, Harness, Result, Settings, Tool, demo, journal
 from lab.harness.client import Client
-from lab.harness.driver import Clock
+from lab.harness.clock import Clock
 from lab.jsontext import Object
 from lab.provider.scope import Scope
 from lab.provider.scripted import Options

@@ -2,6 +2,7 @@
 
 from lab.billing.prices import Prices
 from lab.harness.demo import DEMO_TOOLS
+from lab.harness.mcp.servers import McpServer
 from lab.harness.runs import Harness
 from lab.harness.state import Result
 from lab.harness.tools import Tool, ToolContext, ToolError, subagent, tool
@@ -10,6 +11,7 @@ from lab.trace.settings import Settings
 __all__ = [
     "DEMO_TOOLS",
     "Harness",
+    "McpServer",
     "Prices",
     "Result",
     "Settings",

@@ -24,6 +24,13 @@ class StartTool:
 
 
 @dataclass
+class PollTask:
+    """Ask an MCP server after the task that it made of this call."""
+
+    pending: Pending
+
+
+@dataclass
 class Reconcile:
     """Find out what can be done about a write whose outcome is unknown."""
 
@@ -55,5 +62,12 @@ class StepChild:
 
 
 Action = (
-    events.Event | CallModel | StartTool | Reconcile | WriteHandoff | RunChecks | ConfirmSnapshot
+    events.Event
+    | CallModel
+    | StartTool
+    | PollTask
+    | Reconcile
+    | WriteHandoff
+    | RunChecks
+    | ConfirmSnapshot
 )

@@ -1,22 +1,21 @@
 """What happens next to a pending call. Whatever is decided goes to the model in words."""
 
-import functools
 from typing import TypedDict
 
-from jsonschema import Draft202012Validator
-from jsonschema.exceptions import best_match
 from msgspec.structs import replace
 
+from lab import schemas
 from lab.errors import clip
-from lab.harness import limits
-from lab.harness.actions import Action, Reconcile, StartTool, StepChild
+from lab.harness import limits, questions
+from lab.harness.actions import Action, PollTask, Reconcile, StartTool, StepChild
 from lab.harness.pending import CallState, Pending
 from lab.harness.state import State
-from lab.jsontext import as_object, as_text, dumps, loads
+from lab.jsontext import as_object, as_text, dumps
 from lab.trace import events
 from lab.trace.settings import Settings, ToolSpec
 
 _RESENDS = 2
+_DECLINED = "The user declined the server's question, so the call was cut off, perhaps part done."
 
 
 class About(TypedDict):
@@ -45,31 +44,47 @@ def advance(state: State, pending: Pending) -> Action | StepChild:
     match pending.state:
         case CallState.RUNNING if spec.agent:
             return _delegate(state, pending, spec, spec.agent)
+        case CallState.POLLING | CallState.ANSWERED if pending.task_id:
+            return (
+                _unknown(pending, "the run was cancelled") if state.cancelled else PollTask(pending)
+            )
         case CallState.RUNNING if spec.effect != "read":
             cause = "the run was cancelled" if state.cancelled else "the process ended"
-            message = f"{cause} while it ran"
-            return events.ToolFailure(**about(pending), kind="unknown", message=message)
+            return _unknown(pending, f"{cause} while it ran")
+        case CallState.AWAITING_ANSWER:
+            return events.RunStopped(status="interrupted", reason=questions.in_words(pending))
+        case CallState.ANSWERED if pending.question and pending.question.cut_off:
+            if pending.is_declined:
+                return _said(pending, _DECLINED, is_error=True)
+            if spec.effect != "read":
+                return _unknown(pending, "it was cut off at its question, and would start again")
         case CallState.CONFIRMED:
             return _said(pending, "The reply was lost, but a person confirmed that this was done.")
-        case CallState.UNKNOWN if not state.cancelled:
+        case CallState.UNKNOWN if not (state.cancelled or pending.is_stranded or pending.task_id):
             return Reconcile(pending)
         case CallState.UNKNOWN | CallState.KEY_VALID | CallState.NOT_DONE | CallState.UNRESOLVED:
             return _resend_or_stop(state, pending, spec)
         case CallState.FAILED:
-            if pending.is_transient and pending.tries <= spec.retries and not state.cancelled:
-                return _start(state, pending, spec)
-            return _error(state, pending, pending.reason)
+            # A read that was taken up at its question may start again, as the answer is known.
+            retries = spec.retries + bool(pending.question)
+            if not (pending.is_transient and pending.tries <= retries) or state.cancelled:
+                return _error(state, pending, pending.reason)
     return _start_if_allowed(state, pending, spec)
+
+
+def _unknown(pending: Pending, why: str) -> events.ToolFailure:
+    return events.ToolFailure(**about(pending), kind="unknown", message=why)
 
 
 def _start_if_allowed(state: State, pending: Pending, spec: ToolSpec) -> Action:
     if state.cancelled or state.ending:
-        stage = "before it finished" if pending.is_running else "and was not run"
+        has_begun = pending.is_running or pending.question
+        stage = "before it finished" if has_begun else "and was not run"
         return _said(pending, f"This call was cancelled {stage}.", is_error=True)
     if mistake := _mistake(pending, spec):
         return _error(state, pending, mistake)
-    if spec.approval and (held := _hold(state, pending)):
-        return held
+    if (spec.approval or pending.was_asked) and not pending.is_approved:
+        return _hold(state, pending)
     if state.settings.cache_reads and not spec.agent and pending.cache_key in state.cache:
         return events.ToolResult(
             **about(pending), result=state.cache[pending.cache_key], source="cache"
@@ -93,34 +108,26 @@ def _start(state: State, pending: Pending, spec: ToolSpec) -> StartTool:
     )
 
 
-@functools.lru_cache(maxsize=256)
-def _validator(schema: str) -> Draft202012Validator:
-    return Draft202012Validator(as_object(loads(schema)))
-
-
 def _mistake(pending: Pending, spec: ToolSpec) -> str:
     written = clip(pending.call.arguments, 300)
     if pending.is_cut:
         return f"the reply was cut off by the token limit, so this call was not run: {written}"
     if not isinstance(pending.arguments, dict):
         return f"the arguments are not a whole JSON object, so the call was not run: {written}"
-    if error := best_match(_validator(dumps(spec.schema)).iter_errors(pending.arguments)):
-        return f"bad arguments at {error.json_path}: {clip(error.message, 300)}"
-    return ""
+    breach = schemas.breach(dumps(spec.schema), pending.arguments)
+    return breach and f"bad arguments {breach}"
 
 
-def _hold(state: State, pending: Pending) -> Action | None:
-    """What holds up a call that needs approval, or None once exactly this call has it."""
+def _hold(state: State, pending: Pending) -> Action:
+    """What holds up a call that needs approval, and does not have it."""
     arguments = dumps(pending.arguments)
-    if pending.state is CallState.NEW:
-        return StartTool(pending, events.ApprovalRequired(**about(pending), arguments=arguments))
     if pending.state is CallState.AWAITING_APPROVAL:
         reason = f"approval needed for {pending.call.name} {arguments}"
         return events.RunStopped(status="interrupted", reason=reason)
     if pending.state is CallState.REJECTED:
         reason = pending.reason or "none given"
         return _said(pending, state.settings.rejection_wording.replace("{reason}", reason), True)
-    return None
+    return StartTool(pending, events.ApprovalRequired(**about(pending), arguments=arguments))
 
 
 def _resend_or_stop(state: State, pending: Pending, spec: ToolSpec) -> Action:

@@ -3,15 +3,17 @@
 import importlib.metadata
 import os
 import platform
+import re
 import shutil
 import threading
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 
 from lab import process
-from lab.errors import clip_start
-from lab.harness import workspace
+from lab.errors import clip, clip_start
+from lab.harness import check_commands, workspace
 from lab.trace import files
 from lab.trace.events import Check, CheckResult
 from lab.trace.redact import Redactor
@@ -22,23 +24,41 @@ _NOT_RUN = (126, 127)
 _SIGNALLED = range(129, 160)
 
 
-def run(root: Path, settings: Settings, cancelled: threading.Event) -> Check:
-    # A check may build something on its first run, so a changed workspace gets one more round.
-    for _ in range(2):
-        digest, results, is_steady = workspace.digest(root), [], True
+def run(
+    root: Path,
+    settings: Settings,
+    cancelled: threading.Event,
+    is_work: Callable[[str], bool] = lambda name: True,
+) -> Check:
+    """A check may build something, so a changed workspace gets one more round.
+
+    In that round a check may rewrite its own reports, and any other file that is not `is_work`.
+    """
+    reports = check_commands.usage(root, settings.checks).reports
+    now = workspace.contents(root)
+    for is_last in (False, True):
+        results, changed = [], set[str]()
         for command in settings.checks:
             results.append(run_one(command, root, settings.check_timeout, cancelled))
-            is_steady = is_steady and workspace.digest(root) == digest
-        if is_steady or any(each.outcome != "passed" for each in results):
-            return Check(digest=digest, results=results)
-    cause = "the workspace changed while the checks ran, so they did not pass on one snapshot"
+            before, now = now, workspace.contents(root)
+            changed.update(workspace.changed(before, now))
+        if is_last:
+            changed = set(filter(is_work, changed - reports))
+        if not changed or any(each.outcome != "passed" for each in results):
+            return Check(digest=workspace.digest(root, now), results=results)
+    cause = (
+        "the workspace changed while the checks ran, so they did not pass on one snapshot: "
+        + clip(ascii(sorted(changed))[1:-1])
+    )
     voided = [CheckResult(each.command, "inconclusive", each.exit_code, cause) for each in results]
-    return Check(digest=digest, results=voided)
+    return Check(digest=workspace.digest(root, now), results=voided)
 
 
 def run_one(command: str, root: Path, timeout: float, cancelled: threading.Event) -> CheckResult:
-    first = next(workspace.scripts_in(command), None)
-    if first and "cd " not in command and not (root / first).exists():
+    needed = check_commands.usage(root, (command,)).needs
+    first = next(iter(needed), None)
+    is_first_step = not re.search("[;&|\n]", command.partition(os.path.basename(first or " "))[0])
+    if first and is_first_step and not (root / first).exists():  # an earlier step may make it
         return CheckResult(command, "inconclusive", None, f"{first} does not exist")
     ended = process.run(
         ["/bin/sh", "-c", command],
@@ -59,7 +79,7 @@ def run_one(command: str, root: Path, timeout: float, cancelled: threading.Event
     return CheckResult(command, "failed" if ended.code else "passed", ended.code, output)
 
 
-def keep_record(check: Check, root: Path, run_folder: Path) -> Path:
+def keep_record(check: Check, root: Path, run_folder: Path, changed: tuple[str, ...]) -> Path:
     path = run_folder / "acceptance.json"
     if path.is_relative_to(root):
         state_home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
@@ -69,6 +89,7 @@ def keep_record(check: Check, root: Path, run_folder: Path) -> Path:
         "run_id": run_folder.name,
         "workspace": str(root),
         "digest": check.digest,
+        "changed": list(changed),
         "checks": [{"command": c.command, "exit_code": c.exit_code} for c in check.results],
         "versions": {
             "looplab": importlib.metadata.version("looplab"),

@@ -1,11 +1,11 @@
-"""Makes a transcript shorter. It cuts only between whole turns."""
+"""Makes a transcript shorter. It drops whole turns, and then clips the results of the last."""
 
 from collections.abc import Sequence
 
 from lab.billing import tokens
 from lab.conversation import Message
 from lab.errors import clip
-from lab.harness import prompt
+from lab.harness import clipping, prompt
 from lab.harness.actions import Action, WriteHandoff
 from lab.harness.state import State
 from lab.trace.events import Compaction
@@ -22,13 +22,22 @@ def when_full(state: State) -> Action | None:
     starts = _turn_starts(state.messages)
     floor = prompt.size(state, [])
     fits = (i for i in starts if prompt.size(state, state.messages[i:]) <= (floor + limit) // 2)
-    return _dropping(state, next(fits, starts[-1] if starts else 0))
+    dropping = _dropping(state, next(fits, starts[-1] if starts else 0))
+    return dropping or _clipping(state, (limit - floor) / 2 / max(prompt.size(state) - floor, 1))
 
 
 def halve(state: State) -> Action | None:
-    """For a prompt that the provider found too long. None if only the last turn is left."""
+    """For a prompt that the provider found too long. None if nothing is left to give up."""
     starts = _turn_starts(state.messages)
-    return _dropping(state, starts[len(starts) // 2]) if len(starts) > 1 else None
+    return _dropping(state, starts[len(starts) // 2]) if len(starts) > 1 else _clipping(state, 0.25)
+
+
+def _clipping(state: State, share: float) -> Compaction | None:
+    longest = max((len(each.text) for each in state.messages if each.role == "tool"), default=0)
+    width = max(int(longest * share), clipping.LEAST)
+    return (
+        Compaction(dropped=0, summary=state.summary, clipped_to=width) if width < longest else None
+    )
 
 
 def _turn_starts(messages: Sequence[Message]) -> list[int]:

@@ -8,10 +8,12 @@ from pathlib import Path
 from lab import bundle, limits
 from lab.harness import workspace
 from lab.harness.tools import ToolContext, ToolError, tool
+from lab.trace import files
 
 _SEGMENTS = 20
 _SECONDS_A_SEGMENT = 0.1
 _MOST_LISTED = 1000
+_INSTALLED = {"node_modules", "site-packages", "vendor", "venv", "target", "build", "dist"}
 
 
 def copy_files(folder: Path) -> Path:
@@ -30,8 +32,15 @@ def _existing(path: Path, context: ToolContext) -> Path:
 def list_files(context: ToolContext) -> str:
     """List the files in the workspace."""
     names = workspace.files(context.workspace, hidden=False)
+    listed = sorted(sorted(names, key=_remoteness)[:_MOST_LISTED])
     more = [f"and {len(names) - _MOST_LISTED} more"] if len(names) > _MOST_LISTED else []
-    return "\n".join(names[:_MOST_LISTED] + more) or "The workspace is empty."
+    return "\n".join(listed + more) or "The workspace is empty."
+
+
+def _remoteness(name: str) -> tuple[bool, int]:
+    """Where not all can be listed, a project's own files come first, from the top down."""
+    folders = name.split("/")[:-1]
+    return not _INSTALLED.isdisjoint(folders), len(folders)
 
 
 @tool(effect="read")
@@ -65,9 +74,14 @@ async def scan_archive(context: ToolContext) -> str:
 @tool(effect="idempotent_write")
 def write_file(path: Path, content: str, context: ToolContext) -> str:
     """Write a text file, replacing it if it exists."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(content, encoding="utf-8", newline="")
-    return f"Wrote {path.relative_to(context.workspace)}."
+    name = path.relative_to(context.workspace)
+    if path.exists() and not os.access(path, os.W_OK):
+        raise ToolError(f"{name} is read-only.")
+    try:
+        files.write(path, content.encode(), durable=path.is_file())
+    except files.WriteError as error:
+        raise ToolError(str(error).replace(str(path), str(name))) from None
+    return f"Wrote {name}."
 
 
 DEMO_TOOLS = (list_files, read_file, delete_file, scan_archive)

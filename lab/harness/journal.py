@@ -7,6 +7,7 @@ from pathlib import Path
 import filelock
 from msgspec.structs import replace
 
+from lab.credentials import MASK
 from lab.errors import LabError
 from lab.harness.state import Fold
 from lab.jsontext import loads_or
@@ -94,6 +95,13 @@ class Journal:
     def close(self) -> None:
         self._file.close()
         self._lock.release()
+
+
+def without_handles(event: events.Event) -> events.Event:
+    """A task's id, or a question's state, may be all that it takes to act on a call."""
+    if isinstance(event, events.TaskStarted):
+        return replace(event, task_id=MASK)
+    return replace(event, state=None) if isinstance(event, events.Question) else event
 
 
 def as_golden(trace: Sequence[events.Event]) -> bytes:

@@ -24,6 +24,8 @@ _INPUTS = (
     events.ToolProgress,
     events.ToolFailure,
     events.Reconciled,
+    events.TaskStarted,
+    events.Question,
     events.Verdict,
     events.Resume,
     events.Cancel,

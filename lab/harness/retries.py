@@ -1,6 +1,7 @@
 """What a response means for the run: a turn, a retry, a shorter prompt or a stop."""
 
 import re
+from collections.abc import Collection
 from typing import Literal
 
 from msgspec.structs import replace
@@ -18,10 +19,14 @@ from lab.trace.events import Response, Retry, RunStopped, Turn
 Trouble = Literal["transient", "quota", "safety", "overflow", "too_large", "refused"]
 
 _OVERFLOW = re.compile(
-    r"context_length_exceeded|maximum context length|exceeds? the (available )?context"
-    r"|prompt is too long|exceed_context_size|context window|request_too_large"
+    r"context_length_exceeded|maximum context length|context window|request_too_large"
+    r"|exceed(s|ed)?[ _](the )?(available |model's )?(max(imum)? )?context|maximum prompt length"
+    r"|context (length|limit|size) (was |has been )?exceeded|(prompt|input) is too long"
+    r"|input token count.{0,30} exceeds"
 )
-_QUOTA = re.compile(r"insufficient_quota|billing_|credit.balance|(spend|usage)_limit")
+_QUOTA = re.compile(
+    r"insufficient_quota|billing_(hard_limit|not_active|error)|credit.balance|(spend|usage)_limit"
+)
 _SAFETY = re.compile(r"content_filter|content_policy|policy_violation")
 _PERMANENT = re.compile(r"invalid_request|invalid_api_key|authentication|permission|not_found")
 _ALLOWANCE = re.compile(r"limit:? (\d{1,15}), requested:? (\d{1,15})")
@@ -31,7 +36,7 @@ _LONGEST_ID = 40
 def judge(state: State, response: Response) -> Action:
     parsed = capture.parse_response(ROUTE.dialect, response)
     if parsed.whole and not parsed.error:
-        reply = _as_taken(state, parsed.reply)
+        reply = _as_taken(state, _as_one(parsed.reply, parsed.alternatives))
         usage = response.usage or Usage()
         unusable = _why_unusable(reply)
         return Turn(
@@ -42,7 +47,7 @@ def judge(state: State, response: Response) -> Action:
     cause = f"{parsed.error.status} {clip(parsed.error.message, 600)}"
     if (parsed.error.code or "").startswith("lab_"):
         return RunStopped(status="failed", reason=clip(parsed.error.message, 900))
-    trouble = _trouble(parsed.error, response)
+    trouble = _trouble(parsed.error, response, state.tools)
     if trouble == "transient":
         return _again(state, response, cause)
     if trouble in ("overflow", "too_large") and (shrink := compaction.halve(state)):
@@ -51,6 +56,16 @@ def judge(state: State, response: Response) -> Action:
         return RunStopped(status="failed", reason=f"the provider refused the request: {cause}")
     lead = {"quota": "out of credit", "safety": "a safety stop", "too_large": "waiting cannot help"}
     return RunStopped(status="interrupted", reason=f"{lead[trouble]}: {cause}")
+
+
+def _as_one(reply: Reply, others: tuple[Reply, ...]) -> Reply:
+    """One choice was asked for, so a server that sends more has spread one reply over them."""
+    for other in others:
+        known = {(call.name, call.arguments) for call in reply.calls}
+        if more := tuple(call for call in other.calls if (call.name, call.arguments) not in known):
+            finish = other.finish if reply.finish == "stop" else reply.finish
+            reply = Reply(reply.text, reply.calls + more, finish, extra=reply.extra or other.extra)
+    return reply
 
 
 def _as_taken(state: State, reply: Reply) -> Reply:
@@ -84,15 +99,17 @@ def _named(state: State, calls: tuple[Call, ...]) -> tuple[Call, ...]:
     return tuple(named)
 
 
-def _trouble(error: ApiError, response: Response) -> Trouble:
+def _trouble(error: ApiError, response: Response, tools: Collection[str]) -> Trouble:
     """Goes by the body first, since errors also arrive under status 200."""
     labels = f"{error.type} {error.code}".lower()
-    words = f"{labels} {error.message.lower()}"
+    # An error may quote a tool, whose name says nothing of the cause.
+    message = re.sub(r"\w+_\w+", lambda word: "" if word[0] in tools else word[0], error.message)
+    words = f"{labels} {message.lower()}"
     status = error.status
     if status == 200 and (error.code or "").isdecimal():
         status = int(str(error.code)[:3])
     allowance = _ALLOWANCE.search(words)
-    if status == 402 or _QUOTA.search(words):
+    if status == 402 or "billing_" in labels or _QUOTA.search(words):
         return "quota"
     if allowance and int(allowance[2]) > int(allowance[1]):
         return "too_large"

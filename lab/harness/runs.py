@@ -2,32 +2,37 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
 from lab import credentials
 from lab.billing import prices
 from lab.errors import LabError, clip
-from lab.harness import calls, handoff, journal
+from lab.harness import baseline, handoff, journal, protection, resuming, workspace
 from lab.harness.client import Client
-from lab.harness.driver import Clock, Driver
+from lab.harness.clock import Clock
+from lab.harness.driver import Driver
 from lab.harness.journal import Journal
-from lab.harness.pending import CallState
-from lab.harness.state import RESUMABLE, Result, State
+from lab.harness.mcp import servers
+from lab.harness.state import Result
 from lab.harness.step import StopCondition
 from lab.harness.tools import Tool
 from lab.trace import events, files
 from lab.trace.redact import Redactor
-from lab.trace.settings import Settings
+from lab.trace.settings import Settings, ToolSpec, as_stored
 
+if TYPE_CHECKING:
+    from lab.harness.mcp.connection import Connection
+
+_LOG = logging.getLogger("lab")
 RUNS = ".lab/runs"
 PathLike = str | os.PathLike[str]
 
@@ -73,6 +78,7 @@ class Harness:
         api_key: str | None = None,
         workspace: PathLike = ".",
         runs: PathLike = RUNS,
+        mcp: Sequence[servers.McpServer] = (),
         stop_when: Sequence[StopCondition] = (),
         on_event: Callable[[events.Event], None] | None = None,
         client: Callable[[str, str], Client] = Client,
@@ -85,7 +91,9 @@ class Harness:
         for each in (nested for top in tools for nested in top.with_descendants()):
             if self._tools.setdefault(each.spec.name, each) is not each:
                 raise LabError(f"two tools are named {each.spec.name!r}")
-        self._settings = _typed(settings or Settings())
+        servers.check(mcp)
+        self._mcp = tuple(mcp)
+        self._settings = as_stored(settings or Settings(), "bad settings")
         self._base_url = base_url or os.environ.get("LLM_BASE_URL", "")
         if not self._base_url:
             raise LabError("there is no model to ask: set LLM_BASE_URL, or give --script")
@@ -114,16 +122,23 @@ class Harness:
             task = f"{task}\n\n{handoff.write(earlier, self._workspace)}"
         tariff = tariff or _tariff(self._settings)
         settings = replace(self._settings, prices=tariff.prices)
-        header.format = events.RUN_FORMAT
+        header.format = events.FORMAT if self._mcp else events.RUN_FORMAT
         header.source, header.model, header.prices = "harness", settings.model, settings.prices
         header.limits = {
             key: getattr(settings, key) for key in ("max_turns", "budget", "hard_budget")
         }
         task = task.encode(errors="replace").decode()
-        started = events.RunStarted(task=task, settings=settings, tools=self._specs)
-        started.tariff = tariff if tariff.tiers or tariff.guess else None
-        with contextlib.closing(self._journal(folder or new_folder(self._runs))) as log:
-            return await self._drive(log, [header, started], trace, cancel)
+        for warning in protection.unmatched(self._workspace, settings):
+            _LOG.warning("lab warning: %s", warning)
+        async with servers.connected(self._mcp) as connections:
+            remote = servers.specs_of(connections.values(), self._tools)
+            started = events.RunStarted(task=task, settings=settings, tools=(*self._specs, *remote))
+            started.tariff = tariff if tariff.tiers or tariff.guess else None
+            with contextlib.closing(self._journal(folder or new_folder(self._runs))) as log:
+                contents = workspace.contents(self._workspace) if settings.checks else None
+                place = baseline.place_of(self._workspace, log.folder)
+                baseline.write(log.folder, baseline.Baseline(place, contents))
+                return await self._drive(log, connections, remote, [header, started], trace, cancel)
 
     async def resume(
         self,
@@ -132,6 +147,7 @@ class Harness:
         approve: bool = False,
         reject: str | None = None,
         settle: Literal["done", "not-done"] | None = None,
+        answer: Mapping[str, object] | None = None,
         message: str = "",
         max_turns: int | Literal["none"] | None = None,
         budget: Decimal | None = None,
@@ -139,38 +155,35 @@ class Harness:
         cancel: asyncio.Event | None = None,
     ) -> Result:
         """Carries on a stopped or killed run. `max_turns` and `budget` are totals for the run."""
-        rulings: list[events.Ruling] = [settle] if settle else []
-        rulings += ["approve"] if approve else []
-        rulings += ["reject"] if reject is not None else []
-        if len(rulings) > 1:
-            raise LabError("give only one of approve, reject and settle")
+        decision = resuming.Decision(approve, reject, settle, answer)
         with contextlib.closing(self._journal(folder_of(self._runs, run_id))) as log:
             log.load()
-            root = log.fold.root
-            self._check_resumable(root)
-            cap = root.settings.max_turns if max_turns is None else max_turns
-            resume = events.Resume(
-                max_turns=None if isinstance(cap, str) else cap,
-                budget=root.settings.budget if budget is None else Decimal(str(budget)),
-                message=message.encode(errors="replace").decode(),
-                torn_bytes=log.torn_bytes,
-            )
-            verdicts = [_verdict(root, ruling, reject or "") for ruling in rulings]
-            return await self._drive(log, [resume, *verdicts], trace, cancel)
-
-    def _check_resumable(self, root: State) -> None:
-        if root.stopped and root.stopped.status not in RESUMABLE:
-            raise LabError(f"run {root.run_id} has {root.stopped.status}, and cannot be resumed")
-        for state in root.active():
-            if missing := state.tools.keys() - self._tools.keys():
-                raise LabError(f"run {root.run_id} needs the tools {', '.join(sorted(missing))}")
-            wait = state.not_before - self._clock.now()
-            if wait > state.settings.max_wait:
-                raise LabError(f"the provider asked for a wait; resume in {wait:.0f} s")
+            root, was = log.fold.root, baseline.read(log.folder)
+            resuming.check_resumable(root, self._clock.now())
+            async with servers.connected(self._mcp) as connections:
+                remote = servers.specs_of(connections.values(), self._tools, root.tools.values())
+                declared = [*(each.spec for each in self._tools.values()), *remote]
+                place = baseline.place_of(self._workspace, log.folder)
+                cap = root.settings.max_turns if max_turns is None else max_turns
+                resume = events.Resume(
+                    max_turns=None if isinstance(cap, str) else cap,
+                    budget=root.settings.budget if budget is None else Decimal(str(budget)),
+                    message=message.encode(errors="replace").decode(),
+                    torn_bytes=log.torn_bytes,
+                    tools=resuming.redeclared(root, {spec.name: spec for spec in declared}),
+                    moved=was.place not in ("", place),
+                )
+                resume = as_stored(resume, "bad limits")
+                verdicts = resuming.verdicts(root, decision, resume, log.folder, was.place)
+                return await self._drive(
+                    log, connections, remote, [resume, *verdicts], trace, cancel
+                )
 
     async def _drive(
         self,
         log: Journal,
+        connections: Mapping[str, "Connection"],
+        remote: list[ToolSpec],
         opening: list[events.Event],
         trace: PathLike | None,
         cancel: asyncio.Event | None,
@@ -180,7 +193,7 @@ class Harness:
         run_id, redactor = log.folder.name, Redactor(secrets=[self._api_key])
 
         def export(recorded: list[events.Event]) -> None:
-            masked = [redactor.event(event) for event in recorded]
+            masked = [redactor.event(journal.without_handles(event)) for event in recorded]
             files.write(log.folder / "trace.jsonl", b"".join(map(files.line, masked)))
             if trace:
                 files.write(Path(trace), journal.as_golden(masked))
@@ -194,17 +207,24 @@ class Harness:
 
         async with self._client(self._base_url, self._api_key) as client:
             client.teach(redactor.secrets)
+            for server in self._mcp:
+                server.teach(redactor.secrets)
             driver = Driver(
                 log,
                 client,
                 self._clock,
-                self._tools,
+                self._tools | {spec.name: Tool(spec) for spec in remote},
+                connections,
                 self._workspace,
                 self._stop_when,
                 before_recording,
             )
             for event in opening:
                 driver.record(run_id, event)
+            was, place = baseline.read(log.folder), baseline.place_of(self._workspace, log.folder)
+            if was.place != place:
+                log.sync()  # the journal knows of the move first, so that no approval outlives it
+                baseline.write(log.folder, replace(was, place=place))
             if trace:
                 files.check_writable(Path(trace))
             token = credentials.in_force.set(lambda: redactor.secrets)
@@ -212,7 +232,9 @@ class Harness:
                 await _until_stopped(driver, cancel or asyncio.Event())
             finally:
                 credentials.in_force.reset(token)
-        return log.fold.root.result()
+        root = log.fold.root
+        changed = baseline.changed_files(log.folder, self._workspace, root)
+        return replace(root.result(), changed=changed)
 
 
 async def _until_stopped(driver: Driver, cancel: asyncio.Event) -> None:
@@ -236,25 +258,3 @@ def _tariff(settings: Settings) -> prices.Tariff:
     if settings.prices or settings.model == Settings().model:
         return prices.Tariff(settings.prices or prices.DEFAULT_PRICES)
     return prices.of_model([settings.model], prices.today())
-
-
-def _typed(settings: Settings) -> Settings:
-    """As the journal will give them back: a float budget becomes a Decimal, a list a tuple."""
-    try:
-        return msgspec.json.decode(msgspec.json.encode(settings), type=Settings)
-    except (ValueError, TypeError) as error:
-        raise LabError(f"bad settings: {error}") from None
-
-
-def _verdict(root: State, ruling: events.Ruling, reason: str) -> events.Verdict:
-    *_, state = root.active()
-    pending = state.pending[0] if state.pending else None
-    if ruling in ("approve", "reject"):
-        if not (pending and pending.state is CallState.AWAITING_APPROVAL):
-            raise LabError(f"run {root.run_id} is not waiting for an approval")
-    elif not (pending and (pending.is_unknown or pending.is_running)):
-        raise LabError(f"run {root.run_id} has no unknown outcome to settle")
-    reason = reason.encode(errors="replace").decode()
-    return events.Verdict(
-        run_id=state.run_id, **calls.about(pending), verdict=ruling, reason=reason
-    )

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from lab.billing.prices import DEFAULT_PRICES, Tariff
 from lab.conversation import Call, Message, Usage
 from lab.dialects.client import is_tool_name
+from lab.harness import clipping
 from lab.harness.pending import Pending
 from lab.jsontext import loads_or
 from lab.trace import events
@@ -35,6 +36,7 @@ class Result(Struct, frozen=True):
     overshoot_usd: Decimal
     estimated: bool
     guessed: bool = False  # the model's prices are not known
+    changed: tuple[str, ...] = ()  # files of the workspace
 
 
 @dataclass
@@ -104,6 +106,7 @@ class State:
             max(self.cost - budget, Decimal(0)) if budget is not None else Decimal(0),
             self.usage.estimated,
             self.guessed,
+            tuple(sorted(self.changed)),
         )
 
 
@@ -173,6 +176,8 @@ def _apply(state: State, event: events.Event) -> None:
             state.dropped += state.messages[: event.dropped]
             del state.messages[: event.dropped]
             state.summary = event.summary
+            if event.clipped_to:
+                state.messages = [_clipped(each, event.clipped_to) for each in state.messages]
         case events.Check():
             state.check = event
         case events.Snapshot() if state.check and event.digest == state.check.digest:
@@ -187,6 +192,12 @@ def _apply(state: State, event: events.Event) -> None:
             _resume(state, event)
         case events.RunStopped():
             state.stopped, state.response, state.ending = event, None, None
+
+
+def _clipped(message: Message, width: int) -> Message:
+    if message.role != "tool":
+        return message
+    return Message("tool", clipping.in_words(message.text, width), call_id=message.call_id)
 
 
 def _take_turn(state: State, event: events.Turn) -> None:
@@ -223,8 +234,13 @@ def _resume(state: State, event: events.Resume) -> None:
         each.cancelled, each.failures = False, 0
         if each.stopped and each.stopped.status in RESUMABLE:
             each.stopped = None
+        redeclared = {spec.name: spec for spec in event.tools if spec.name in each.tools}
         for pending in each.pending:
             pending.resume()
+            was = each.tools.get(pending.call.name)
+            if was and (event.moved or not was.means_the_same(redeclared.get(was.name, was))):
+                pending.rebind(was_write=was.effect != "read")
+        each.tools |= redeclared
 
 
 def _apply_to_call(state: State, event: events.CallEvent) -> None:

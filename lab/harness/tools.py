@@ -1,24 +1,28 @@
 """How a tool is declared."""
 
+import contextlib
 import inspect
 import threading
 import typing
 from asyncio import CancelledError
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, overload
+from typing import overload
 
 import msgspec
 
 from lab.dialects.client import is_tool_name
 from lab.errors import LabError, unknown
+from lab.harness.workspace import located
 from lab.jsontext import Object, as_object
-from lab.trace.settings import Effect, Settings, ToolSpec
+from lab.trace.settings import Effect, Settings, ToolSpec, as_stored
 
 Function = Callable[..., object]
-_PATH = Annotated[str, msgspec.Meta(description="A path inside the workspace.")]
+Seconds = float | timedelta | None
+_PATH = {"description": "A path inside the workspace.", "type": "string"}
 
 
 class ToolError(Exception):
@@ -61,6 +65,31 @@ class Tool:
     context_name: str = ""
     children: Sequence["Tool"] = field(default=())
 
+    def values(self, arguments: object, workspace: Path) -> dict[str, object]:
+        """The arguments as the function takes them."""
+        values = self._converted(arguments, lambda given: located(workspace, given))
+        for name in set(self.spec.paths) - set(as_object(arguments)):
+            if isinstance(default := values[name], str | Path):
+                values[name] = located(workspace, str(default))
+        return values
+
+    def paths_in(self, arguments: object) -> list[str]:
+        """Every path that the model gave, at any depth."""
+        found: list[str] = []
+
+        def note(given: str) -> Path:
+            found.append(given)
+            return Path()
+
+        if self.spec.paths:
+            with contextlib.suppress(msgspec.ValidationError):  # then the tool will not run
+                self._converted(arguments, note)
+        return found
+
+    def _converted(self, arguments: object, to_path: Callable[[str], Path]) -> dict[str, object]:
+        typed = msgspec.convert(arguments, self.arguments, dec_hook=lambda _, text: to_path(text))
+        return msgspec.structs.asdict(typed)
+
     def with_descendants(self) -> Iterator["Tool"]:
         yield self
         for child in self.children:
@@ -74,9 +103,9 @@ def tool(
     *,
     effect: Effect = ...,
     approval: bool = ...,
-    timeout: float | None = ...,
+    timeout: Seconds = ...,
     retries: int = ...,
-    key_lifetime: float | None = ...,
+    key_lifetime: Seconds = ...,
     lookup: Function | None = ...,
 ) -> Callable[[Function], Tool]: ...
 def tool(
@@ -85,15 +114,15 @@ def tool(
     *,
     effect: Effect = "unsafe_write",
     approval: bool = False,
-    timeout: float | None = 300,
+    timeout: Seconds = 300,
     retries: int = 0,
-    key_lifetime: float | None = None,
+    key_lifetime: Seconds = None,
     lookup: Function | None = None,
 ) -> Tool | Callable[[Function], Tool]:
     """Makes a tool of a typed function, sync or async. Its docstring is the description.
 
-    A parameter of type `Path` is confined to the workspace. `lookup` takes the same arguments,
-    and gives the result if the write has happened, or None if it has not.
+    A `Path`, also in a list or an optional, is confined to the workspace. `lookup` takes the
+    same arguments, and gives the result if the write has happened, or None if it has not.
     """
     if effect not in typing.get_args(Effect):
         raise LabError(unknown("effect", effect, typing.get_args(Effect)))
@@ -104,9 +133,9 @@ def tool(
         if untyped := parameters.keys() - hints.keys():
             raise LabError(f"tool {function.__name__}: give {min(untyped)!r} a type annotation")
         context = next((name for name in parameters if hints[name] is ToolContext), "")
-        paths = tuple(name for name in parameters if hints[name] is Path)
+        paths = tuple(name for name in parameters if name != context and _has_path(hints[name]))
         fields = [
-            (name, _PATH if name in paths else hints[name], _default(parameter))
+            (name, hints[name], _default(parameter))
             for name, parameter in parameters.items()
             if name != context
         ]
@@ -117,14 +146,14 @@ def tool(
             description,
             _schema(function.__name__, arguments),
             effect,
-            approval,
-            timeout,
+            bool(approval),
+            _seconds(timeout),
             retries,
             paths,
-            key_lifetime,
+            _seconds(key_lifetime),
             built_in=function.__module__ == "lab.harness.demo",
         )
-        return Tool(spec, function, lookup, arguments, context)
+        return Tool(as_stored(spec, f"tool {spec.name}"), function, lookup, arguments, context)
 
     return make(function) if function else make
 
@@ -145,13 +174,29 @@ def subagent(
     settings = Settings(system=system, max_turns=max_turns, budget=budget)
     specs = tuple(each.spec for each in tools)
     spec = ToolSpec(_checked(name), description, schema, "read", agent=settings, agent_tools=specs)
-    return Tool(spec, children=tuple(tools))
+    return Tool(as_stored(spec, f"tool {name}"), children=tuple(tools))
 
 
 def _checked(name: str) -> str:
     if not is_tool_name(name):
         raise LabError(f"tool {name!r}: a name is up to 64 letters, digits, _ and -")
     return name
+
+
+def _seconds(length: Seconds) -> float | None:
+    return length.total_seconds() if isinstance(length, timedelta) else length
+
+
+def _path_schema(kind: type) -> Object:
+    if kind is not Path:
+        raise NotImplementedError
+    return dict(_PATH)
+
+
+def _has_path(hint: object) -> bool:
+    with contextlib.suppress(TypeError):  # `_schema` says what is wrong with it
+        return _PATH["description"] in str(msgspec.json.schema(hint, schema_hook=_path_schema))
+    return False
 
 
 def _default(parameter: inspect.Parameter) -> object:
@@ -163,7 +208,7 @@ def _default(parameter: inspect.Parameter) -> object:
 
 def _schema(name: str, arguments: type[msgspec.Struct]) -> Object:
     try:
-        definitions = as_object(msgspec.json.schema(arguments)["$defs"])
+        definitions = as_object(msgspec.json.schema(arguments, schema_hook=_path_schema)["$defs"])
     except TypeError as error:
         raise LabError(f"tool {name}: a parameter's type has no JSON Schema: {error}") from None
     schema = as_object(definitions.pop("Arguments"))

@@ -29,6 +29,9 @@ async def handle(scope: Scope, path: str, http: web.BaseRequest) -> web.StreamRe
     headers, recorder = http.headers, scope.recorder
     if http.method in ("OPTIONS", "HEAD") or headers.get("upgrade", "").lower() == "websocket":
         return _only_plain_http(http)
+    before = routes.before_mcp(path) if routes.MCP in path else None
+    if before is not None and (scope.has_tools or not scope.router.takes_whole_path(before)):
+        return await _handle_mcp(scope, before, http)
     prefix, route = scope.router.resolve(http.method, path, http.rel_url.raw_query_string, headers)
     takes_whole_path = scope.router.takes_whole_path(prefix)
     if prefix and takes_whole_path:
@@ -80,6 +83,31 @@ async def handle(scope: Scope, path: str, http: web.BaseRequest) -> web.StreamRe
     with contextlib.suppress(ConnectionError):
         await stream.write(last_chunk)
     return await _finish(http, stream, response)
+
+
+async def _handle_mcp(scope: Scope, prefix: str, http: web.BaseRequest) -> web.StreamResponse:
+    if http.method != "POST":  # there is no stream to listen to, and no session to end
+        return web.Response(status=405, headers={"allow": "POST"})
+    origin = network.http_url(http.headers.get("origin", "http://localhost"))
+    if not (origin and network.is_this_machine(origin.host or "")):
+        return web.Response(status=403)  # MCP demands this, against pages of other sites
+    scope.recorder.redactor.secrets.learn_headers(http.headers.items())
+    try:
+        data = await read_body(http)
+        source, run_id = scope.admit(prefix)
+        if source.tools is None:
+            raise ScriptError("lab_no_tools", "an MCP client came, but the script has no `tools`")
+    except (InvalidRequest, ScriptError) as error:
+        scope.recorder.fail(str(error))
+        return web.Response(
+            status=400, text=scope.recorder.redactor.secrets.mask(f"looplab: {error}")
+        )
+    record = functools.partial(scope.recorder.add, run_id=run_id)
+    scope.unanswered[id(http)] = http.transport
+    try:
+        return await _send(http, source.tools.respond(data, http.headers, record))
+    finally:
+        del scope.unanswered[id(http)]
 
 
 def _only_plain_http(http: web.BaseRequest) -> web.Response:

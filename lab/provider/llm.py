@@ -31,7 +31,7 @@ class LLM:
         self._earlier: list[Scope] = []  # those that a later `script` or `replay` has ended
         self._scope = server.open(Scope(), name)
         self._variables: list[environment.Applied] = []  # empty if they are to be left alone
-        self.base_url = self._scope.base_url
+        self.base_url, self.mcp_url = self._scope.base_url, self._scope.mcp_url
 
     def script(
         self,
@@ -101,7 +101,7 @@ class LLM:
     @property
     def effects(self) -> list[ToolCall]:
         """The calls that the lab's own tools really ran."""
-        return []
+        return tool_calls.effects(self._scope.trace())
 
     @property
     def errors(self) -> list[str]:
@@ -115,8 +115,7 @@ class LLM:
     def _open(self, scope: Scope) -> None:
         self._earlier.append(self._scope)
         self._scope = self._server.open(scope, self._name)
-        if self._variables and scope.vendors:
-            changes = environment.of_vendors(scope.root, scope.vendors, real_keys=scope.is_live)
+        if self._variables and (changes := scope.own_variables()):
             self._variables.append(environment.Applied(changes))
 
     def _restore_variables(self, only_untouched: bool = False) -> None:
@@ -168,8 +167,7 @@ def serve(
             vendors=vendors,
         )
         if env:
-            changes = environment.variables(server.root, llm._scope.vendors)
-            llm._variables.append(environment.Applied(changes))
+            llm._variables.append(environment.Applied(llm._scope.variables()))
         try:
             yield llm
         except BaseException as error:

@@ -47,7 +47,7 @@ class Recorder:
         self._report = report
         self._differ = Differ()
         self._seq = 0
-        self._add(header, "r0")
+        self.add(header, "r0")
 
     def secrets_with(self, request: HttpRequest) -> Secrets:
         """All known secrets, with the credentials of this request among them."""
@@ -62,7 +62,7 @@ class Recorder:
         event = self._differ.request(request.route.path, data, self._seq)
         event.method, event.query = request.method, capture.query_of(request.route.query)
         event.headers = capture.kept(request.headers, capture.REQUEST_HEADERS)
-        self._add(event, run_id)
+        self.add(event, run_id)
         return event.seq
 
     def response(
@@ -74,7 +74,7 @@ class Recorder:
             self.has_success = not capture.parse_response(request.route.dialect, event).error
         if is_live:
             self._charge(request, event)
-        stored = self._add(event, run_id)
+        stored = self.add(event, run_id)
         if self._is_real and stored and bodies.of_response(stored) != bodies.of_response(event):
             self.warn(
                 f"a reply to {request.route.path} holds a secret, which the trace has masked. A "
@@ -121,7 +121,7 @@ class Recorder:
             if self._report:
                 self._report(f"{kind}: {text}")
 
-    def _add(self, event: E, run_id: str) -> E | None:
+    def add(self, event: E, run_id: str) -> E | None:
         """Gives the event as it was written to the file, if it was."""
         event.run_id, event.seq = run_id, self._seq
         event.time = round(time.time(), 6) if self._timed else None

@@ -7,13 +7,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from lab import limits, process
 from lab.billing import tokens
 from lab.dialects import vendors
-from lab.dialects.routes import VERSION
+from lab.dialects.routes import MCP, VERSION
 from lab.errors import LabError, ScriptError
+from lab.jsontext import as_object
 from lab.provider import environment
 from lab.provider.proxied import Proxied
 from lab.provider.recorder import Recorder
@@ -59,6 +61,7 @@ def script_header(script: Script) -> Header:
         script=script.name,
         script_digest=script.digest,
         prices=None if script.prices_by_model else script.tariff.prices,
+        tools=msgspec.to_builtins(script.tools),
     )
 
 
@@ -89,7 +92,7 @@ class Scope:
             redactor.storable_rules(),
             list(map(redactor.secrets.mask, self.ignore)),
         )
-        header.folders = rules.folders
+        header.folders, header.tools = rules.folders, as_object(redactor.value(header.tools))
         self.recorder = Recorder(
             header,
             redactor=redactor,
@@ -132,7 +135,7 @@ class Scope:
             upstream.teach(redactor.secrets)
         source = Replayed(Playback(recording, redactor, tracing.ignore), options, upstream)
         rules = list(dict.fromkeys([*was.ignore, *tracing.ignore]))
-        header = Header(format=FORMAT, source="replay")
+        header = Header(format=FORMAT, source="replay", tools=was.tools)
         if options.updates:
             if was.source == "harness" or options.schedule.placements:
                 cause = (
@@ -174,6 +177,14 @@ class Scope:
         return self.root + VERSION
 
     @property
+    def mcp_url(self) -> str:
+        return self.root + MCP
+
+    @property
+    def has_tools(self) -> bool:
+        return bool(self.router.source and self.router.source.tools)
+
+    @property
     def is_over_limit(self) -> bool:
         return self._max_requests is not None and self.requests > self._max_requests
 
@@ -186,7 +197,12 @@ class Scope:
         return self.router.target(prefix)
 
     def variables(self) -> environment.Changes:
-        return environment.variables(self.root, self.vendors, real_keys=self.is_live)
+        return environment.variables(self.root, real_keys=self.is_live) | self.own_variables()
+
+    def own_variables(self) -> environment.Changes:
+        """Those that are set only where they are needed, since apps go by which ones exist."""
+        found = environment.of_vendors(self.root, self.vendors, real_keys=self.is_live)
+        return found | {"LAB_MCP_URL": self.mcp_url} if self.has_tools else found
 
     def run(
         self,

@@ -20,8 +20,10 @@ from lab.dialects.wire import (
 from lab.errors import ScriptError, clip
 from lab.provider import delivery, finishing
 from lab.provider.embedding import Embedder
+from lab.provider.mcp import McpEndpoint
 from lab.provider.source import HttpRequest, Source, Unplayed
 from lab.provider.store import ScopeStore
+from lab.provider.toolbox import Toolbox
 from lab.script import fit, turns
 from lab.script.attempts import Attempt, Attempts, Progress
 from lab.script.coverage import Coverage
@@ -58,6 +60,7 @@ class Scripted(Source):
         self._coverage = Coverage(script, options.schedule)
         self._thought: set[tuple[int, int]] = set()  # the branches and turns that had reasoning
         self._embedder = Embedder(script)
+        self.tools = McpEndpoint(Toolbox(script.tools)) if script.tools else None
         self._may_be_cut = functools.partial(options.schedule.may_cut, script)
         self._one_at_a_time = asyncio.Lock()  # a script's function need not be safe for threads
 
@@ -99,6 +102,7 @@ class Scripted(Source):
 
     def unplayed(self) -> Unplayed:
         gaps = list(dict.fromkeys([*self._coverage.gaps(), *self._embedder.gaps()]))
+        gaps += self.tools.toolbox.gaps() if self.tools else ()
         return Unplayed(gaps, []) if self._is_strict else Unplayed([], gaps)
 
     async def _reply(self, http: HttpRequest, request: Request) -> HttpResponse:

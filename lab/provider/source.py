@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from lab import credentials
 from lab.dialects.wire import ApiError, Dialect, HttpResponse, Route
+from lab.provider.mcp import McpEndpoint
 
 
 class HttpRequest(Struct):
@@ -33,6 +34,7 @@ class Source:
 
     takes_any_path = False  # else a path that is on no route is declined before it comes here
     is_live = False  # a real provider may answer
+    tools: McpEndpoint | None = None
 
     async def respond(self, request: HttpRequest) -> HttpResponse | LiveResponse:
         """Raises ScriptError where it has no answer."""

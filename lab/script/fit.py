@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from lab import schemas
 from lab.conversation import Call, Conversation, Reasoning, Reply
 from lab.errors import clip
 from lab.jsontext import as_object, loads, loads_or
@@ -49,17 +50,7 @@ def _validate(key: tuple[str, str]) -> str:
         return "the arguments are not a JSON object"
     if not schema or not (arguments or schema.keys() - {"type", "properties"}):
         return ""
-    # Slow to import, and many scripts never come this far.
-    from jsonschema import exceptions, validators
-    from referencing import Registry
-
-    try:
-        kind = validators.validator_for(schema, validators.Draft202012Validator)
-        # With an empty registry, a reference to an address is never fetched.
-        error = exceptions.best_match(kind(schema, registry=Registry()).iter_errors(arguments))
-    except Exception:  # the schema is the agent's, and a broken one says nothing of the script
-        return ""
-    return f"at {error.json_path}, {clip(error.message, 200)}" if error else ""
+    return schemas.breach(key[0], arguments, "at {}, {}")
 
 
 _BREACHES = Memo(_validate, lambda key: len(key[0]) + len(key[1]))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from lab import bundle, documents, modules, patterns
+from lab import bundle, documents, modules, patterns, schemas
 from lab.billing.prices import DEFAULT_PRICES, SCRIPT_DATE, Prices, Tariff, listed
 from lab.documents import Document, Place
 from lab.errors import LabError, unknown
@@ -20,6 +20,7 @@ from lab.script.faults import KINDS, Fault, FaultOptions
 from lab.script.model import CACHE_MINIMUM, Branch, CompiledStep, Script, ScriptFunction
 from lab.script.schedule import Placement, Schedule
 from lab.script.schema import BranchForm, CacheForm, FaultForm, Pattern, ScriptForm, Step, When
+from lab.script.tools import ScriptedTool
 
 ScriptSource = str | os.PathLike[str] | Mapping[str, object] | ScriptFunction
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -99,7 +100,7 @@ def _compile(document: Document, name: str) -> Script:
         digest = _digest(document.value)
     except (TypeError, ValueError, RecursionError) as error:
         raise document.error((), f"it holds a value that is not JSON: {error}") from None
-    if not (form.turns or form.branches):
+    if not (form.turns or form.branches or form.tools):
         raise document.error((), "Object missing required field `turns`")
     branches = [_branch(document, BranchForm(form.turns or []), ())]
     for index, each in enumerate(form.branches):
@@ -121,7 +122,23 @@ def _compile(document: Document, name: str) -> Script:
         tariff=_tariff(document, form),
         prices_by_model=form.prices == _BY_MODEL,
         cache_minimum=minimum if form.cache else None,
+        tools=_tools(document, form),
+        written=document.value,
     )
+
+
+def _tools(document: Document, form: ScriptForm) -> dict[str, ScriptedTool]:
+    for name, tool in form.tools.items():
+        if not name.strip():
+            raise document.error(("tools",), "a tool needs a name")
+        cause = schemas.flaw(tool.parameters) if tool.parameters else ""
+        if cause or tool.schema["type"] != "object":
+            cause = f"not a JSON Schema: {cause}" if cause else "its `type` must be `object`"
+            raise document.error(("tools", name, "parameters"), cause)
+        for key, value in (tool.annotations or {}).items():
+            if key.endswith("Hint") and not isinstance(value, bool):
+                raise document.error(("tools", name, "annotations", key), "it is true or false")
+    return form.tools
 
 
 def _embedding_faults(document: Document, form: ScriptForm) -> tuple[Fault, ...]:

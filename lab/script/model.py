@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from lab.billing.prices import SCRIPT_DATE, Tariff, of_model
@@ -12,6 +12,7 @@ from lab.jsontext import canonical, dumps, loads_or, map_strings
 from lab.script.conditions import matches
 from lab.script.faults import Fault
 from lab.script.schema import Latency, Pattern, Pinned, When
+from lab.script.tools import ScriptedTool
 
 ScriptFunction = Callable[[Conversation], Reply | str]
 PLACEHOLDER = re.compile(r"\$\{(\w+)\}")
@@ -100,6 +101,8 @@ class Script:
     cache_minimum: int | None = None  # None: no prompt cache
     strict: bool = False
     embedding_faults: tuple[Fault, ...] = ()
+    tools: dict[str, ScriptedTool] = field(default_factory=dict)
+    written: object = None  # the document that it was made from, unless it is a function
 
     @cached_property
     def may_be_slow(self) -> bool:

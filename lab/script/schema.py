@@ -10,6 +10,7 @@ from lab.billing.prices import Prices
 from lab.conversation import Finish
 from lab.jsontext import Object
 from lab.script.faults import KINDS, FaultOptions
+from lab.script.tools import ScriptedTool
 
 if TYPE_CHECKING:
     FaultName = str
@@ -123,6 +124,9 @@ class ScriptForm(Struct, forbid_unknown_fields=True):
     ] = None
     cache: bool | CacheForm = False
     embeddings: EmbeddingsForm | None = None
+    tools: Annotated[
+        dict[str, ScriptedTool], Meta(description="Served over MCP, at LAB_MCP_URL.")
+    ] = {}
     strict: Annotated[bool, Meta(description="All that is written must be played.")] = False
 
 

@@ -12,12 +12,10 @@ from lab.jsontext import Object
 from lab.trace.settings import Settings, ToolSpec
 
 FORMAT = 2
-RUN_FORMAT = (
-    1  # a run of the harness holds nothing that needs more, so its goldens stay as they are
-)
+RUN_FORMAT = 1  # of a run of the harness with no MCP server, so that its goldens stay as they are
 
 Status = Literal["completed", "failed", "max_turns_exceeded", "budget_exceeded", "interrupted"]
-Ruling = Literal["approve", "reject", "done", "not-done"]
+Ruling = Literal["approve", "reject", "done", "not-done", "answer"]
 ResultSource = Literal["tool", "lookup", "cache", "harness"]
 FailureKind = Literal["error", "transient", "permanent", "refused", "unknown"]
 
@@ -45,6 +43,7 @@ class Header(Event, tag="header", kw_only=True):
     redact: list[str] = []
     ignore: list[str] = []
     folders: list[str] = []  # the working folder and HOME, if a rule ignores them
+    tools: Object = {}  # those of the script, which a replay serves too
     edited: bool = False  # its requests were updated, so they are not those that got the replies
 
 
@@ -91,6 +90,16 @@ class Response(Event, tag="response", kw_only=True):
     cache_break: str = ""
     branch: str = ""  # of the script, if it has a name
     notes: list[str] = []
+
+
+class McpCall(Event, tag="mcp_call", kw_only=True):
+    """A call to one of the script's own tools."""
+
+    name: str
+    arguments: str
+    result: str = ""
+    ran: bool  # whether it had its effect
+    fault: str = ""
 
 
 class RunStarted(Event, tag="run_started", kw_only=True):
@@ -151,6 +160,21 @@ class Reconciled(CallEvent, tag="reconciled", kw_only=True):
     """What could be done about a write whose outcome is unknown."""
 
     finding: Literal["key_alive", "not_done", "no_way_to_tell"]
+    detail: str = ""
+
+
+class TaskStarted(CallEvent, tag="task_started", kw_only=True):
+    """An MCP server answered a call with a handle to poll."""
+
+    task_id: str
+
+
+class Question(CallEvent, tag="question", kw_only=True):
+    """An MCP server asks the user something before it goes on."""
+
+    questions: dict[str, Object]  # under the server's keys
+    state: str | None = None  # to be sent back with the answer
+    cut_off: bool = False  # the call could not be kept open, so it has to start again
 
 
 class ToolResult(CallEvent, tag="tool_result", kw_only=True):
@@ -168,6 +192,7 @@ class UserMessage(Event, tag="user_message", kw_only=True):
 class Compaction(Event, tag="compaction", kw_only=True):
     dropped: int  # messages, from the oldest after the task
     summary: str
+    clipped_to: int = 0  # characters, of each tool result that is kept
 
 
 class CheckResult(Struct):
@@ -198,6 +223,8 @@ class Resume(Event, tag="resume", kw_only=True):
     budget: Decimal | None
     message: str = ""
     torn_bytes: int = 0
+    tools: tuple[ToolSpec, ...] = ()  # those that are now declared otherwise
+    moved: bool = False  # to another workspace
 
 
 class RunStopped(Event, tag="run_stopped", kw_only=True):
@@ -210,6 +237,7 @@ AnyEvent = (
     Header
     | Request
     | Response
+    | McpCall
     | RunStarted
     | Turn
     | Retry
@@ -219,6 +247,8 @@ AnyEvent = (
     | ToolProgress
     | ToolFailure
     | Reconciled
+    | TaskStarted
+    | Question
     | ToolResult
     | UserMessage
     | Compaction

@@ -1,13 +1,16 @@
 """How a run of the harness is set up. It is stored with the run, so it is part of the format."""
 
 from decimal import Decimal
-from typing import Literal
+from typing import Literal, TypeVar
 
-from msgspec import Struct
+import msgspec
+from msgspec import UNSET, Struct, UnsetType
 
 from lab.billing.prices import Prices
+from lab.errors import LabError
 from lab.jsontext import Object
 
+S = TypeVar("S", bound=Struct)
 Effect = Literal["read", "idempotent_write", "unsafe_write"]
 
 
@@ -36,6 +39,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     check_timeout: float = 600.0
     protect: tuple[str, ...] = ()
     evaluator: bool = False
+    writable: tuple[str, ...] | UnsetType = UNSET  # unset is not stored, so goldens stay the same
 
     def __post_init__(self) -> None:
         if self.hard_budget and self.budget is None:
@@ -61,3 +65,18 @@ class ToolSpec(Struct, frozen=True, omit_defaults=True):
     built_in: bool = False
     agent: Settings | None = None  # set for a sub-agent, with its tools
     agent_tools: tuple["ToolSpec", ...] = ()
+    server: str = ""  # set for a tool of an MCP server, with the name that it has there
+    remote_name: str = ""
+
+    def means_the_same(self, other: "ToolSpec") -> bool:
+        """Whether what a person approved under one declaration holds under the other."""
+        patience = {"timeout": other.timeout, "retries": other.retries, "built_in": other.built_in}
+        return msgspec.structs.replace(self, **patience) == other
+
+
+def as_stored(value: S, what: str) -> S:
+    """As the journal will give it back: a float budget becomes a Decimal, a list a tuple."""
+    try:
+        return msgspec.json.decode(msgspec.json.encode(value), type=type(value))
+    except (ValueError, TypeError) as error:
+        raise LabError(f"{what}: {error}") from None

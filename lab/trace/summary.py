@@ -102,8 +102,13 @@ def _response(exchange: Exchange, event: events.Response, quote: Quote) -> str:
 
 
 def describe(event: events.Event, quote: Quote) -> str:
-    """An event of the harness."""
+    """An event that is neither a request nor a response."""
     match event:
+        case events.McpCall():
+            outcome = "ran" if event.ran else "did not run"
+            outcome += f', and gave "{quote(event.result)}"' if event.result else ""
+            fault = f" [fault: {event.fault}]" if event.fault else ""
+            return f"{event.name} {quote(event.arguments)} {outcome}{fault}"
         case events.RunStarted():
             return (f"for {event.parent}: " if event.parent else "") + f'"{quote(event.task)}"'
         case events.Turn():
@@ -120,12 +125,19 @@ def describe(event: events.Event, quote: Quote) -> str:
         case events.ToolFailure():
             return f"{event.name} ({event.kind}): {quote(event.message)}"
         case events.Reconciled():
-            return f"{event.name}: {event.finding.replace('_', ' ')}"
+            return f"{event.name}: {event.detail or event.finding.replace('_', ' ')}"
+        case events.TaskStarted():
+            return f"{event.name}: the server goes on with it as a task"
+        case events.Question():
+            asked = (str(each.get("message", "")) for each in event.questions.values())
+            return f'{event.name}: "{quote(" ".join(asked))}"'
         case events.ToolResult():
             source = "" if event.source == "tool" else f" (from the {event.source})"
             return f'{event.name}{source}: "{quote(event.result)}"'
         case events.UserMessage():
             return f'"{quote(event.text)}"'
+        case events.Compaction() if event.clipped_to:
+            return f"tool results were clipped to {event.clipped_to:,} characters"
         case events.Compaction():
             return f'{event.dropped} messages became "{quote(event.summary)}"'
         case events.Check():

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from lab.conversation import Call, Message
 from lab.jsontext import loads_or
-from lab.trace import lineage
+from lab.trace import events, lineage
 from lab.trace.exchanges import Trace
 
 
@@ -35,6 +35,14 @@ def served(trace: Trace) -> list[ToolCall]:
                 if attempt.response
             ]
     return [call for _, call in sorted(found, key=lambda each: each[0])]
+
+
+def effects(trace: Trace) -> list[ToolCall]:
+    return [
+        ToolCall(event.name, loads_or(event.arguments, event.arguments), event.result)
+        for event in trace.events
+        if isinstance(event, events.McpCall) and event.ran
+    ]
 
 
 def results(node: lineage.Node) -> list[Message | None]:

@@ -1,10 +1,12 @@
 import json
+import sys
 from pathlib import Path
 
 import pytest
 
-from lab.harness import Harness, Settings, demo, workspace
+from lab.harness import Harness, Settings, ToolContext, demo, tool, workspace
 from lab.trace import events
+from tests.kit import lab
 
 TOOLS = [demo.read_file, demo.write_file]
 DONE = {"say": "Done.", "repeat": "forever"}
@@ -103,3 +105,163 @@ async def test_an_evaluator_can_object_but_cannot_overrule_a_check(
     script = {"turns": [DONE], "branches": [{"when": {"system": "You review"}, "turns": [fresh]}]}
     ran = await testbed.run(script, Settings(checks=(check,), evaluator=True, max_turns=2), TOOLS)
     assert (ran.status, len(testbed.events(ran.run_id, events.RunStarted)) - 1) == (status, reviews)
+
+
+def project(files):
+    for name, text in files.items():
+        Path("p", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("p", name).write_text(text)
+    return Path("p").absolute()
+
+
+async def refusals(testbed, root, paths, **settings):
+    turns = [{"call": [write(path)["call"] for path in paths]}, DONE]
+    ran = await testbed.run({"turns": turns}, Settings(max_turns=1, **settings), TOOLS, root)
+    return [each.is_error for each in testbed.events(ran.run_id, events.ToolResult)]
+
+
+@pytest.mark.parametrize(
+    ("check", "path"),
+    [
+        ("cd app && ./run.sh", "app/run.sh"),
+        ("(cd app; bash run.sh)", "app/run.sh"),
+        ("CI=1 ./run.sh", "run.sh"),
+        ("env -i A=b timeout 5s ./run.sh", "run.sh"),
+        ("sh -e run.sh", "run.sh"),
+        ("bash -euo pipefail run", "run"),
+        ("bash -lc 'true && ./run.sh'", "run.sh"),
+        ("sh < run.sh", "run.sh"),
+        ("cat run.sh | sh", "run.sh"),
+        (". ./run.sh", "run.sh"),
+        ("{root}/run.sh", "run.sh"),
+        ('"$PWD/run.sh"', "run.sh"),
+        ("./link.sh", "app/run.sh"),
+        ("./outer.sh", "verify_sums.py"),
+        ("./outer.sh", "lib.sh"),
+        ("make", "app/check_all.sh"),
+        ("python -m verify", "verify.py"),
+        ("python -m verify", "verify/__init__.py"),
+        ("uv run python -W error -Bm tools.verify", "tools/verify.py"),
+        ("python -X dev run.py", "run.py"),
+        ("node --no-warnings run.mjs", "run.mjs"),
+        ("pytest -q sums.py::test_one", "sums.py"),
+        ("python -m unittest sums", "sums.py"),
+        ("pytest -c ci.ini", "ci.ini"),
+        ("pytest", ".pytest.toml"),
+        ("make", "app/.coveragerc"),
+        ("eslint .", "eslint.config.js"),
+        ("pytest", "pluggy.py"),
+        ("pytest", "argparse.py"),
+        ("pytest", "json/__init__.py"),
+        ("pytest", "yaml.py"),
+        ("python app/run.py", "app/decimal.py"),
+        ("PYTHONPATH=src pytest", "src/_pytest/__init__.py"),
+        ("pytest", "cheat.dist-info/entry_points.txt"),
+        ("npm test", "node_modules/jest/index.js"),
+    ],
+)
+async def test_what_a_check_uses_cannot_be_written_and_the_code_under_test_can(
+    testbed, check, path
+):
+    outer = "#!/bin/sh\n. ./lib.sh\npython shop.py | python verify_sums.py\n"
+    root = project(
+        {
+            "outer.sh": outer,
+            "ci.ini": "",
+            "Makefile": "all:\n\t@sh app/check_all.sh\n",
+            "token.py": "",
+        }
+    )
+    (root / "link.sh").symlink_to("app/run.sh")
+    work = ["shop.py", "app/shop.py", "docs/json.py", "token.py"]
+    assert (
+        await refusals(testbed, root, [path, *work], checks=(check.format(root=root),))
+        == [True] + [False] * 4
+    )
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["**/*.golden", "*.GOLDEN", "./a.golden", "/a.golden", "{root}/a.golden", "{link}/*.golden"],
+)
+async def test_protect_covers_the_top_level_and_absolute_paths(testbed, pattern, caplog):
+    root, link = project({"a.golden": ""}), Path("link").absolute()
+    link.symlink_to(root)
+    protect = (pattern.format(root=root, link=link),)
+    assert await refusals(
+        testbed, root, ["a.golden", str(root / "a.golden"), "a.txt"], protect=protect
+    ) == [True, True, False]
+    assert not caplog.text
+
+
+def test_a_pattern_that_matches_nothing_is_warned_of():
+    ran = lab(
+        "run", "--script", "plan", "--protect", "*.lgo", "--protect", "*.log", "--writable", "scr/*"
+    )
+    assert [
+        line.split("'")[1] for line in ran.stderr.splitlines() if "matches no file" in line
+    ] == ["*.lgo", "scr/*"]
+
+
+async def test_writable_is_an_allow_list_and_protection_still_wins(testbed):
+    root = project({"other.py": ""})
+    (root / "src").mkdir()
+    (root / "src/link.py").symlink_to("../other.py")
+    paths = {
+        "src/a.py": False,
+        "docs/x/a.md": False,
+        "src/deep/a.py": True,
+        "other.py": True,
+        "x/src/a.py": True,
+        "src/link.py": True,
+        "src/kept.py": True,
+        "src/conftest.py": True,
+    }
+    settings = {"writable": ("src/*.py", "docs"), "protect": ("kept.py",), "checks": ("true",)}
+    assert await refusals(testbed, root, paths, **settings) == list(paths.values())
+
+
+async def test_every_changed_file_is_in_the_result_and_the_record(testbed):
+    @tool
+    def tidy(context: ToolContext) -> None:
+        (context.workspace / "access.log").unlink()
+
+    same = write("notes.txt", (demo.copy_files(Path("d")) / "notes.txt").read_text())
+    script = {"turns": [write("new/a.txt"), same, {"call": "tidy"}, DONE]}
+    ran = await testbed.run(script, Settings(checks=("true",)), [*TOOLS, tidy])
+    record = json.loads((testbed.runs / ran.run_id / "acceptance.json").read_text())
+    assert list(ran.changed) == record["changed"] == ["access.log", "new/a.txt"]
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        f"{sys.executable} -m pytest -p no:looplab --junitxml out.xml",
+        "echo $$ > out.xml",
+        "echo $$ | tee new.log",
+    ],
+)
+async def test_a_check_may_write_a_report(testbed, check):
+    root = project({"test_a.py": "def test_a(): pass", "out.xml": ""})
+    if "pytest" in check:
+        (root / "out.xml").unlink()
+        check = f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {check}"
+    assert (
+        await testbed.run({"turns": [DONE]}, Settings(checks=(check,)), TOOLS, root)
+    ).status == "completed"
+
+
+async def test_a_check_may_not_rewrite_what_the_model_wrote(testbed):
+    ran = await testbed.run(
+        {"turns": [write("new.py"), DONE]}, Settings(checks=("echo >> new.py",)), TOOLS
+    )
+    assert ran.reason.endswith("one snapshot: 'new.py'")
+
+
+async def test_a_resume_runs_the_checks_again(testbed):
+    root = testbed.demo_files()
+    ran = await testbed.run({"turns": [DONE]}, Settings(checks=("sh ready.sh",)), TOOLS, root)
+    (root / "ready.sh").touch()
+    assert (
+        await testbed.harness(tools=TOOLS, workspace=root).resume(ran.run_id)
+    ).status == "completed"

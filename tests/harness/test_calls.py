@@ -82,17 +82,20 @@ async def test_a_call_is_known_by_its_place_and_not_by_its_id(testbed, tools, do
 
 
 async def test_an_approval_covers_one_call_once(testbed, tools, done):
-    ran = await testbed.run(script([{"gated": {"n": 1}}, {"gated": {"n": 1}}]), tools=tools)
+    ran = await testbed.run(
+        script([{"gated": {"n": 1}}, {"gated": {"n": 1}}]), tools=tools, workspace=Path()
+    )
     for expected, status in (([1], "interrupted"), ([1, 1], "completed")):
-        ran = await testbed.harness(tools=tools).resume(ran.run_id, approve=True)
+        ran = await testbed.harness(tools=tools, workspace=Path()).resume(ran.run_id, approve=True)
         assert (done, ran.status) == (expected, status)
 
 
 async def test_what_was_approved_runs_without_asking_the_model_again(testbed, tools, done):
-    ran = await testbed.run(script({"gated": {"n": 1}}), tools=tools)
+    ran = await testbed.run(script({"gated": {"n": 1}}), tools=tools, workspace=Path())
+    harness = testbed.harness(tools=tools, workspace=Path())
     scope = testbed.serve(script({"gated": {"n": 2}}))
-    assert (await testbed.harness(tools=tools).resume(ran.run_id)).status == "interrupted"
-    await testbed.harness(tools=tools).resume(ran.run_id, approve=True)
+    assert (await harness.resume(ran.run_id)).status == "interrupted"
+    await harness.resume(ran.run_id, approve=True)
     assert (done, scope.requests) == ([1], 1)
 
 

@@ -9,7 +9,7 @@ import pytest
 from lab import Call, LabError, Reply
 from lab.dialects.wire import HttpResponse
 from lab.harness import Settings, replay
-from lab.harness.driver import Clock
+from lab.harness.clock import Clock
 from lab.provider.router import Router
 from lab.provider.scope import Scope
 from lab.provider.source import Source

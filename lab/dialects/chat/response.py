@@ -37,6 +37,26 @@ class _Call:
             self.arguments.append(arguments if isinstance(arguments, str) else dumps(arguments))
         _keep_unknown(self.extra, delta, parts.CALL_KEYS)
 
+    def whole_arguments(self) -> str:
+        """Some servers send all that they have so far each time, or the whole again at the end."""
+        *earlier, last = [each for each in self.arguments if each] or [""]
+        joined, whole = "".join(self.arguments), loads_or(last, None)
+        if not (earlier and isinstance(whole, dict)) or loads_or(joined, None) is not None:
+            return joined
+        is_growing = all(map(last.startswith, earlier))
+        return last if is_growing or loads_or("".join(earlier), None) == whole else joined
+
+    def repeats(self, earlier: "_Call") -> bool:
+        is_same = (self.index, self.name, self.id or earlier.id) == (
+            earlier.index,
+            earlier.name,
+            earlier.id,
+        )
+        if not (is_same and earlier.id):
+            return False
+        ours, theirs = self.whole_arguments(), earlier.whole_arguments()
+        return not ours or loads_or(ours, ours) == loads_or(theirs, theirs)
+
     def is_ended_by(self, delta: Object) -> bool:
         """An index cannot be trusted to tell calls apart, nor can an id."""
         name = as_text(as_object(delta.get("function") or delta.get("custom")).get("name"))
@@ -46,7 +66,7 @@ class _Call:
         if other_id or name != self.name:
             return True
         more = as_object(delta.get("function")).get("arguments")
-        finished = isinstance(loads_or("".join(self.arguments), None), dict)
+        finished = isinstance(loads_or(self.whole_arguments(), None), dict)
         return finished and (bool(more) or "type" in delta)
 
 
@@ -78,10 +98,16 @@ class _Choice:
     calls: list[_Call] = field(default_factory=list)
     extra: Object = field(default_factory=dict)
     reason: str = ""
+    is_streamed: bool = False
 
     def add(self, choice: Object) -> None:
         self.reason = as_text(choice.get("finish_reason")).lower() or self.reason
         delta = as_object(choice.get("delta") or choice.get("message"))
+        if choice.get("delta"):
+            self.is_streamed = True
+        elif self.is_streamed and parts.entries(delta):  # the whole message again, at the end
+            self.calls.clear()
+            self.content = [] if delta.get("content") else self.content
         content = delta.get("content")  # one server sends structured output as it is
         self.content += parts.content(dumps(content) if isinstance(content, dict) else content)
         self.refusal.append(as_text(delta.get("refusal")))
@@ -93,7 +119,9 @@ class _Choice:
         refusal = "".join(self.refusal)
         content = [Text(refusal)] if refusal else parsing.joined(self.content)
         calls = [
-            Call(c.name, "".join(c.arguments), c.id, _json(c.extra), c.kind) for c in self.calls
+            Call(call.name, call.whole_arguments(), call.id, _json(call.extra), call.kind)
+            for at, call in enumerate(self.calls)
+            if not (self.is_streamed and any(map(call.repeats, self.calls[:at])))
         ]
         finish: Finish = "refusal" if refusal else _FINISHES.get(self.reason, "stop")
         all_parts = [*parts.reasoning(self.extra), *content, *calls]

@@ -1,0 +1,77 @@
+"""What a tool's exception says about whether the tool took effect."""
+
+import errno
+import http.client
+import re
+import ssl
+import urllib.error
+from collections.abc import Iterator
+
+import aiohttp
+
+from lab.harness.execution import as_text
+from lab.harness.tools import ToolError
+from lab.trace.events import FailureKind
+
+_TRANSPORT = (
+    EOFError,
+    aiohttp.ClientPayloadError,
+    http.client.HTTPException,
+    ssl.SSLError,
+    urllib.error.URLError,
+)
+# Each client library has classes of its own for a lost reply, with names like these.
+_TRANSPORT_NAME = re.compile(
+    "Timeout|Deadline|Connection|Disconnect|Transport|Network|ProtocolError|IncompleteRead"
+    "|ChunkedEncoding|EndOfStream|(Broken|Closed)Resource"
+)
+_NETWORK_ERRNOS = {
+    *(errno.ENETDOWN, errno.ENETRESET, errno.ENETUNREACH),
+    *(errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENOTCONN),
+}
+
+
+def classify(error: BaseException, writes: bool) -> tuple[FailureKind, str]:
+    if isinstance(error, ToolError):
+        # A tool's word that it did nothing holds, unless the cause that it gives belies it.
+        causes = list(_with_causes(error.__cause__)) if writes else []
+        never_sent = any(isinstance(each, ConnectionRefusedError) for each in causes)
+        if any(map(_is_of_transport, causes)) and not never_sent:
+            return "unknown", _words(error)
+        kind: FailureKind = "transient" if error.transient else "error"
+        return "permanent" if error.permanent else kind, _words(error)
+    message = f"{type(error).__name__}: {_words(error)}"
+    if isinstance(error, TimeoutError) and not _words(error):
+        message = "it timed out"
+    if writes:
+        return "unknown" if any(map(_is_of_transport, _with_causes(error))) else "error", message
+    return "transient" if _is_of_transport(error) else "error", message
+
+
+def _words(error: BaseException) -> str:
+    try:
+        return as_text(str(error))
+    except Exception:
+        return as_text(error.args)
+
+
+def _is_of_transport(error: BaseException) -> bool:
+    if isinstance(error, urllib.error.HTTPError | http.client.InvalidURL):
+        return False  # a whole reply came, or nothing was sent
+    return (
+        isinstance(error, _TRANSPORT)
+        or (isinstance(error, OSError) and error.errno in _NETWORK_ERRNOS)
+        or any(_TRANSPORT_NAME.search(base.__name__) for base in type(error).__mro__)
+    )
+
+
+def _with_causes(error: BaseException | None) -> Iterator[BaseException]:
+    waiting: list[object] = [error]
+    seen = set()
+    while waiting:
+        each = waiting.pop()
+        if isinstance(each, BaseException) and id(each) not in seen:
+            seen.add(id(each))
+            yield each
+            waiting += [each.__cause__, each.__context__, *each.args]
+            waiting += each.exceptions if isinstance(each, BaseExceptionGroup) else ()

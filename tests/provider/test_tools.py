@@ -1,0 +1,159 @@
+"""A script's own tools, over MCP, with the official SDK's client as the referee."""
+
+import json
+import sys
+from pathlib import Path
+
+import mcp
+import pytest
+from mcp.shared.exceptions import MCPError
+
+import lab as looplab
+from lab import LabError, ToolCall
+from tests.kit import LAB, lab, lines_of, post, script_of
+
+ORDER = {"type": "object", "properties": {"order_id": {"type": "string"}}, "required": ["order_id"]}
+TOOLS = {
+    "lookup_order": {
+        "effect": "read",
+        "description": "Find one.",
+        "parameters": ORDER,
+        "result": "Order ${order_id}: $42",
+    },
+    "refund": {"result": {"refunded": True}, "task": True},
+}
+MODES = pytest.mark.parametrize(
+    ("mode", "version"), [("auto", "2026-07-28"), ("legacy", "2025-11-25")]
+)
+
+
+def rpc(url, method, headers=None, **params):
+    body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+    return post(url.removesuffix("/mcp"), body, "mcp", headers)
+
+
+def bridged(url):
+    return mcp.StdioServerParameters(command=sys.executable, args=[*LAB[1:], "mcp", url])
+
+
+@MODES
+@pytest.mark.parametrize("way", [str, bridged], ids=["http", "stdio"])
+async def test_the_official_client_lists_and_calls_the_tools(llm, mode, version, way):
+    llm.script({"tools": TOOLS})
+    async with mcp.Client(way(llm.mcp_url), mode=mode) as client:
+        assert client.protocol_version == version
+        tools = (await client.list_tools()).tools
+        found = await client.call_tool("lookup_order", {"order_id": "A1"})
+        paid = await client.call_tool("refund", {"any": [1]})
+        wrong = await client.call_tool("lookup_order", {})
+        with pytest.raises(MCPError, match="Did you mean 'refund'"):
+            await client.call_tool("refunds")
+    assert [(each.name, each.annotations.read_only_hint) for each in tools] == [
+        ("lookup_order", True),
+        ("refund", False),
+    ]
+    assert (tools[0].description, tools[0].input_schema) == ("Find one.", ORDER)
+    assert (found.content[0].text, paid.structured_content, wrong.is_error) == (
+        "Order A1: $42",
+        {"refunded": True},
+        True,
+    )
+    assert llm.effects == [
+        ToolCall("lookup_order", {"order_id": "A1"}, "Order A1: $42"),
+        ToolCall("refund", {"any": [1]}, '{"refunded":true}'),
+    ]
+    assert (
+        llm.trace.splitlines()[0]
+        == 'mcp_call lookup_order {"order_id":"A1"} ran, and gave "Order A1: $42"'
+    )
+
+
+@MODES
+@pytest.mark.parametrize(
+    ("fault", "ran"), [("error", 0), ("hang", 0), ("disconnect", 0), ("lost_reply", 1), ("huge", 1)]
+)
+async def test_a_fault_meets_the_first_call_alone(llm, mode, version, fault, ran):
+    llm.script({"strict": True, "tools": {"pay": {"faults": [fault]}}})
+    async with mcp.Client(llm.mcp_url, mode=mode, keep_open_on_network_error=True) as client:
+        if fault in ("error", "huge"):
+            first = await client.call_tool("pay")
+            assert (first.is_error, len(first.content[0].text) == 10**6) == (not ran, bool(ran))
+        else:
+            with pytest.raises(MCPError):
+                await client.call_tool("pay", read_timeout_seconds=0.3 if fault == "hang" else 30)
+        assert len(llm.effects) == ran
+        assert (await client.call_tool("pay")).content[0].text == "Done."
+    assert len(llm.effects) == ran + 1
+
+
+async def test_a_lost_reply_ends_the_bridge_as_the_death_of_a_server_would(llm):
+    llm.script({"tools": {"pay": {"faults": "lost_reply"}}})
+    async with mcp.Client(bridged(llm.mcp_url)) as client:
+        with pytest.raises(MCPError, match="closed"):
+            await client.call_tool("pay")
+    assert len(llm.effects) == 1
+
+
+def test_a_tools_fault_that_never_fired_fails_a_strict_script():
+    script = {"strict": True, "tools": {"pay": {"faults": [{"error": {"times": 2}}, "hang"]}}}
+    with (
+        pytest.raises(LabError, match="tool 'pay': the fault hang never fired"),
+        looplab.serve(script) as llm,
+    ):
+        for _ in range(2):
+            assert rpc(llm.mcp_url, "tools/call", name="pay").json["result"]["isError"]
+
+
+def test_each_scope_of_a_script_has_its_own_tools(testbed):
+    scope = testbed.serve({"tools": {"pay": {"faults": "error"}}})
+    failed = [
+        rpc(f"{scope.root}/script/{name}", "tools/call", name="pay").json["result"]["isError"]
+        for name in "aab"
+    ]
+    assert failed == [True, False, True]
+
+
+def test_what_is_not_mcp_is_refused_and_has_no_effect(llm):
+    llm.script({"tools": TOOLS})
+    modern = {"io.modelcontextprotocol/protocolVersion": "2026-07-28"}
+    later = {"io.modelcontextprotocol/protocolVersion": "2099-01-01"}
+    assert (
+        rpc(llm.mcp_url, "tools/call", {"origin": "https://example.com"}, name="refund").status
+        == 403
+    )
+    assert rpc(llm.mcp_url, "tools/call", name="refund", _meta=modern).error["code"] == -32020
+    assert "2026-07-28" in rpc(llm.mcp_url, "tools/list", _meta=later).error["data"]["supported"]
+    assert rpc(llm.mcp_url, "tools/call", name="refund", arguments=[]).error["code"] == -32602
+    assert post(llm.mcp_url.removesuffix("/mcp"), b"{", "mcp").error["code"] == -32700
+    assert llm.effects == []
+
+
+def test_a_client_of_a_script_with_no_tools_is_a_lab_error(llm):
+    llm.script("plan")
+    assert rpc(llm.mcp_url, "tools/list").status == 400
+    assert llm.errors.pop() == "an MCP client came, but the script has no `tools`"
+
+
+@pytest.mark.parametrize(
+    ("tool", "words"),
+    [
+        ({"faults": ["lost"]}, "lost"),
+        ({"parameters": {"type": "string"}}, "must be `object`"),
+        ({"parameters": {"required": "id"}}, "not a JSON Schema"),
+        ({"annotations": {"readOnlyHint": "yes"}}, "true or false"),
+        ({"results": "x"}, "results"),
+    ],
+)
+def test_a_mistake_in_a_tool_is_named(tool, words):
+    with pytest.raises(LabError, match=words), looplab.serve({"tools": {"pay": tool}}):
+        pass
+
+
+def test_the_harness_uses_a_scripts_tools_and_polls_its_task():
+    tools = TOOLS | {"refund": TOOLS["refund"] | {"annotations": {"destructiveHint": False}}}
+    Path("s.json").write_text(json.dumps(script_of("refund") | {"tools": tools}))
+    assert "approval needed for refund" in lab("run", "--script", "s.json").stderr
+    ran = lab("run", "--script", "s.json", "--trust", "script", "--trace", "t.jsonl")
+    assert ran.returncode == 0, ran.stderr
+    kinds = [each["type"] for each in lines_of("t.jsonl")]
+    assert kinds[kinds.index("tool_start") :][:3] == ["tool_start", "task_started", "tool_result"]
