@@ -54,7 +54,8 @@ check: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test-frameworks: .venv/.dev .venv-frameworks/.ready .venv-old-sdks/.ready
+test-frameworks: .venv/.dev .venv-frameworks/.support .venv-old-sdks/.ready \
+  fixtures/vitest/node_modules/.ready
 	$(BIN)/pytest -q -n auto --dist worksteal -m frameworks
 
 test-coding-agents: .venv/.run
@@ -78,6 +79,15 @@ scoreboard: .venv/.run .venv-frameworks/.ready
 	$(PYTHON) -m venv --clear .venv-lowest
 	$(PYTHON) tests/lowest.py > .venv-lowest/requirements.txt
 	.venv-lowest/bin/python $(PIP) -r .venv-lowest/requirements.txt -e .
+	@touch $@
+
+# The support app's suite runs in the frameworks' own environment, so it needs the plugin there.
+.venv-frameworks/.support: .venv-frameworks/.ready fixtures/support/requirements.txt pyproject.toml
+	.venv-frameworks/bin/python $(PIP) -r fixtures/support/requirements.txt -e '.[pytest]'
+	@touch $@
+
+fixtures/vitest/node_modules/.ready: fixtures/vitest/package.json
+	cd fixtures/vitest && npm install --no-package-lock --no-audit --no-fund --loglevel=error
 	@touch $@
 
 .venv-%/.ready: fixtures/agents/%.txt
