@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -177,3 +178,16 @@ test("swallows an error", async ({ llm }) => {
     assert message.startswith("Error: looplab: ") and "the script ends after turn 0" in message
     assert list(failures.values()) == [[]] * 50
     assert code == 1
+
+
+@pytest.mark.parametrize(
+    ("page", "source"),
+    [
+        ("multi-agent.md", SUPPORT / "test_support.py"),
+        ("other-languages.md", VITEST / "agent.test.ts"),
+    ],
+    ids=["support", "vitest"],
+)
+def test_the_manual_quotes_the_example_as_it_is(page, source):
+    [quoted] = re.findall(r"(?s)```(?:py|ts)\n(.*?)```", (ROOT / "docs" / page).read_text())
+    assert quoted in source.read_text()
