@@ -1,5 +1,6 @@
 """The control API, with which a test runner in any language makes, reads and ends scopes."""
 
+import ipaddress
 import re
 
 from aiohttp import web
@@ -27,25 +28,26 @@ _NOTHING_CAME = f"{NO_REQUEST}. Does the agent use the scope's `base_url`?"
 class Control:
     """It takes data only: never a path, and never a function."""
 
-    def __init__(self, server: Server) -> None:
-        if not is_this_machine(server.host) or server.host in ("0.0.0.0", "::"):
+    def __init__(self, server: Server, strict: bool = False) -> None:
+        """`strict` holds for every scope that does not say otherwise."""
+        if not _is_loopback(server.host):
             raise LabError(
                 f"--control serves this machine only, so it cannot listen on {server.host}"
             )
-        self._server = server
+        self._server, self._strict = server, strict
         self._open: dict[str, LLM] = {}  # the least recently used first
         server.control = self.handle
 
     async def handle(self, name: str, request: web.BaseRequest) -> web.Response:
         # A web page can reach loopback too, and these two headers give it away.
-        if "origin" in request.headers or not is_this_machine(request.url.host or ""):
+        if "origin" in request.headers or not is_this_machine(_host_of(request)):
             return _error(403, "the control API answers no web page, and no other host's name")
         if not _ID.fullmatch(name):
             return _error(400, "a scope's id is 1 to 200 letters, digits and any of . _ ~ - %")
         try:
             if request.method == "PUT":
                 data = await read_body(request)
-                return self._made(name, await in_thread(lambda: _scope(data)))
+                return self._made(name, await in_thread(lambda: _scope(data, self._strict)))
         except InvalidRequest as invalid:
             return _error(invalid.error.status, str(invalid))
         except LabError as error:
@@ -82,7 +84,21 @@ class Control:
         )
 
 
-def _scope(data: bytes) -> Scope:
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return is_this_machine(host)
+
+
+def _host_of(request: web.BaseRequest) -> str:
+    try:
+        return request.url.host or ""
+    except ValueError:
+        return ""
+
+
+def _scope(data: bytes, strict: bool) -> Scope:
     try:
         form = Document("body", jsontext.loads(data.removeprefix(b"\xef\xbb\xbf"))).convert(
             ScopeForm
@@ -90,16 +106,17 @@ def _scope(data: bytes) -> Scope:
     except ValueError as error:
         raise LabError(f"the body is not JSON: {error}") from None
     schedule, tracing = load.schedule(listed(form.faults)), Tracing(ignore=listed(form.ignore))
+    strict = strict if form.strict is None else form.strict
     if (form.script is None) == (form.replay is None):
         raise LabError("give either `script` or `replay`")
     if form.replay is not None:
         recording = files.parse(form.replay.encode().split(b"\n"), "replay")
         return Scope.of_recording(
-            recording, tracing, ReplayOptions(schedule=schedule, strict=form.strict)
+            recording, tracing, ReplayOptions(schedule=schedule, strict=strict)
         )
     if isinstance(form.script, str) and form.script not in (names := load.built_in_names()):
         raise LabError(f"{unknown('script', form.script, names)} Or give the script itself.")
-    options = Options(schedule, form.lenient, form.cache, form.strict, tuple(form.vendors))
+    options = Options(schedule, form.lenient, form.cache, strict, tuple(form.vendors))
     return Scope.of_scripts([form.script or {}], options, tracing)
 
 

@@ -19,7 +19,7 @@ class ScopeForm(Struct, forbid_unknown_fields=True):
     ] = None
     replay: Annotated[str | None, Meta(description="The text of a trace.")] = None
     faults: Annotated[list[str] | str, Meta(description="Each is [BRANCH/]TURN:KIND.")] = []
-    strict: bool = False
+    strict: Annotated[bool | None, Meta(description="By default, as the server's --strict.")] = None
     lenient: bool = False
     cache: bool = False
     ignore: list[str] | str = []

@@ -1,14 +1,17 @@
 """Responses from a recording, with any faults that are laid over it."""
 
+import functools
+import math
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from lab.conversation import Reasoning, Usage
+from lab.conversation import Conversation, Reasoning, Reply, Usage
 from lab.dialects.wire import HttpResponse, StampedReply
 from lab.errors import LabError, ScriptError
 from lab.provider import delivery, finishing
 from lab.provider.source import HttpRequest, LiveResponse, Source, Unplayed
-from lab.script import turns
+from lab.script import fit, turns
 from lab.script.faults import KINDS, Fault
 from lab.script.model import Script
 from lab.script.respond import ScriptedTurn
@@ -48,7 +51,7 @@ class Replayed(Source):
         self._unseen = advice.Unseen()
         self._attempts: Counter[int] = Counter()  # that met a fault, by turn
         self._fired: set[int] = set()
-        self._spoiled: list[Exchange] = []  # whose altered reply the agent may have kept
+        self._spoiled: dict[Exchange, Fault] = {}  # by a fault that the agent need not retry
         last = max(
             (e.turn for e in playback.trace.exchanges.values() if e.is_for_model), default=-1
         )
@@ -74,15 +77,31 @@ class Replayed(Source):
         return self._in_place_of(request, asked)
 
     def unplayed(self) -> Unplayed:
-        left = "" if self._upstream else self._playback.left_over(self._spoiled)
         gaps = [
             f"{self._playback.trace.name}, turn {placement}: the fault {fault.name} never fired"
             for placement in self._options.schedule.placements
             for fault in placement.faults
             if id(fault) not in self._fired
         ]
-        errors = [left] if left else []
+        errors = []
+        if not self._upstream:
+            # At a reply that is spoiled an agent may give up, and at a fault that lasts it must.
+            if left := self._left_before(lambda fault: KINDS[fault.name].group == "content"):
+                errors.append(left)
+            elif left := self._left_before(lambda fault: False):
+                gaps.append(left)
         return Unplayed(errors + gaps, []) if self._options.strict else Unplayed(errors, gaps)
+
+    def _left_before(self, may_stop: Callable[[Fault], bool]) -> str:
+        """What was never played, up to the first fault that the agent did not or cannot pass."""
+        stops = (
+            exchange.request.seq
+            for exchange, fault in self._spoiled.items()
+            if exchange.request.seq in self._playback.unplayed
+            and (fault.times > 1e9 or may_stop(fault))
+        )
+        end = min(stops, default=math.inf)
+        return self._playback.left_over(lambda e: e in self._spoiled or e.request.seq > end)
 
     @property
     def is_as_recorded(self) -> bool:
@@ -98,7 +117,9 @@ class Replayed(Source):
         self, upstream: Source, request: HttpRequest, asked: Asked
     ) -> HttpResponse | LiveResponse:
         self.has_changed = True
-        recorded = next(iter(self._playback.nearest(asked)), None)
+        recorded = next(self._playback.nearest(asked), None)
+        if recorded:
+            self._check_masks(recorded, asked)
         news = self._news(recorded, asked) if recorded else ""
         given = await upstream.respond(request)
         response = given.response if isinstance(given, LiveResponse) else given
@@ -108,14 +129,13 @@ class Replayed(Source):
     def _in_place_of(self, request: HttpRequest, asked: Asked) -> HttpResponse:
         """The reply of the recorded turn that a changed request stands for."""
         playback = self._playback
-        nearest = playback.nearest(asked)
-        recorded = next((each for each in nearest if not _misfit(each, request)), None)
-        if recorded is None:
-            cause = (
-                _misfit(nearest[0], request)
-                if nearest
-                else "the agent asks for more than was recorded"
-            )
+        causes = []
+        for recorded in playback.nearest(asked):
+            if not (cause := self._misfit(recorded, request)):
+                break
+            causes.append(cause)
+        else:
+            cause = causes[0] if causes else "the agent asks for more than was recorded"
             remedy = (
                 f"The turns no longer line up: {cause}. To record from here on, add an upstream."
             )
@@ -130,6 +150,31 @@ class Replayed(Source):
         elif news:
             response.warnings = (f"accepted: {news}",)
         return response
+
+    def _misfit(self, recorded: Exchange, http: HttpRequest) -> str:
+        """Why the recorded response cannot be the answer to a request that has changed, if so."""
+        route = http.route
+        if not (recorded.is_for_model and route.operation == "reply"):
+            return "only a model's reply can be kept for a changed request"
+        old, new = recorded.parse_request(), capture.parse_request(route, http.data)
+        if (recorded.route.dialect, old.stream) != (route.dialect, new.stream):
+            return "the reply was recorded in another form"
+        was, now = old.conversation, new.conversation
+        openings, replies = self._openings_and_replies
+        # A reply in a conversation's first request is an example, and so part of the prompt.
+        is_example = recorded in openings and _last_reply(now) not in replies
+        is_other = _last_reply(was) != _last_reply(now) and not is_example
+        if is_other or old.previous_id != new.previous_id:
+            return "the request goes on from another reply"
+        if [m.role for m in was.messages[-1:]] != [m.role for m in now.messages[-1:]]:
+            return "the request ends in another kind of message"
+        return _unfit_reply(recorded.parsed.reply, was, now)
+
+    @functools.cached_property
+    def _openings_and_replies(self) -> tuple[set[Exchange], set[object]]:
+        nodes = lineage.nodes(self._playback.trace)
+        openings = {each for node in nodes if not node.parent for each in node.attempts}
+        return openings, {lineage.gist(node.exchange.parsed.reply) for node in nodes}
 
     def _news(self, recorded: Exchange, asked: Asked) -> str:
         """How the request differs, but for what an earlier one has shown."""
@@ -170,7 +215,9 @@ class Replayed(Source):
         self._attempts[number] += 1
         self._fired.add(id(fault))
         if KINDS[fault.name].group in ("content", "quirk") or fault.times > 1e9:
-            self._spoiled.append(exchange)
+            self._spoiled[exchange] = fault
+        if KINDS[fault.name].group == "quirk":  # the reply is whole, so this is no cause to retry
+            self._playback.put_last(exchange)
         return response
 
 
@@ -188,28 +235,19 @@ def _with_fault(http: HttpRequest, turn: ScriptedTurn, size: int, fault: Fault) 
     return delivery.rendered(dialect, request, stamped, fault)
 
 
-def _misfit(recorded: Exchange, http: HttpRequest) -> str:
-    """Why the recorded response cannot be the answer to a request that has changed, if so."""
-    route = http.route
-    if not (recorded.is_for_model and route.operation == "reply"):
-        return "only a model's reply can be kept for a changed request"
-    old, new = recorded.parse_request(), capture.parse_request(route, http.data)
-    if (recorded.route.dialect, old.stream) != (route.dialect, new.stream):
-        return "the reply was recorded in another form"
-    was, now = old.conversation, new.conversation
-    last = [
-        [lineage.gist(m) for m in each.messages if m.role == "assistant"][-1:]
-        for each in (was, now)
-    ]
-    is_example = not recorded.turn  # a reply in the first request is part of the prompt
-    if (last[0] != last[1] and not is_example) or old.previous_id != new.previous_id:
-        return "the request goes on from another reply"
-    if [m.role for m in was.messages[-1:]] != [m.role for m in now.messages[-1:]]:
-        return "the request ends in another kind of message"
+def _last_reply(conversation: Conversation) -> tuple[object, ...] | None:
+    replies = (each for each in reversed(conversation.messages) if each.role == "assistant")
+    return next(map(lineage.gist, replies), None)
+
+
+def _unfit_reply(reply: Reply, was: Conversation, now: Conversation) -> str:
+    """Why no model could give the recorded reply to the changed request, if so."""
     forms = [each.response_format.name if each.response_format else None for each in (was, now)]
     if forms[0] != forms[1]:
         return "the request asks for another schema"
-    for call in recorded.parsed.reply.calls:
+    for call in reply.calls:
         if was.offers(call.name) and not now.offers(call.name):
             return f"the recorded reply calls {call.name}, which is no longer offered"
-    return ""
+    if any(fit.misfits(reply, was)):  # a real model does not always keep to a schema either
+        return ""
+    return next(fit.misfits(reply, now), "").replace("the script", "the recorded reply", 1)

@@ -54,7 +54,9 @@ class Attempts:
             return max(progress.faulted, attempt.retries)
         # Where turns go by arrival, a retry may come to a later turn, with faults of its own.
         is_same = owed.turn == attempt.turn or any(owed.fault is each for each in faults)
-        return max(progress.faulted, owed.next_attempt if is_same else 0)
+        if not is_same:
+            return progress.faulted
+        return max(progress.faulted, owed.next_attempt, attempt.retries)
 
     def met(self, attempt: Attempt, number: int, fault: Fault | None) -> None:
         progress = self.progress[attempt.branch]

@@ -56,8 +56,8 @@ def respond(script: Script, conversation: Conversation, clues: turns.Clues) -> S
         step = _otherwise(step, f"{script.place(branch, turn)}: {outcome}")
         injected = step.faults or injected
     reply = step.filled(groups) if groups else step.unfilled
-    when = script.branches[branch].when
-    reply = _as_demanded(reply, conversation, is_for_schema=bool(when and when.schema))
+    is_for_schema = any(when and when.schema for when in (script.branches[branch].when, step.when))
+    reply = _as_demanded(reply, conversation, is_for_schema)
     return ScriptedTurn(branch, turn, reply, injected, step.usage, found)
 
 
@@ -113,7 +113,8 @@ def _as_demanded(reply: Reply, conversation: Conversation, is_for_schema: bool =
         return reply if tuple(calls) == reply.calls else reply.with_calls(calls)
     if conversation.tool_choice != "required":
         return reply
-    names = (*turns.FINAL_TOOLS, conversation.forced_tool) if is_for_schema else turns.FINAL_TOOLS
+    forced = conversation.forced_tool
+    names = (forced,) if is_for_schema and forced else turns.FINAL_TOOLS
     tool = next((tool for tool in conversation.tools if tool.name in names), None)
     if tool is None:
         return reply

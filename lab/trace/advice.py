@@ -9,20 +9,28 @@ from lab.trace.compare import Difference
 
 _MOST_SHOWN = 30
 _INCIDENTAL_KEY = re.compile(
-    r"(?i)(^|[._])(id|user|key|seed|metadata|labels|nonce|identifier)($|[._])"
+    r"(?i)[._](id|user|key|seed|metadata|labels|nonce|identifier)(_[^.]*)?(?=$|\.)"
 )
 _SERIAL = re.compile(r"\b([A-Za-z]+[-_:#])(?=[a-f]*\d)[0-9a-f]{4,}\b")
 
 
-def rule_for(difference: Difference) -> str:
+def _rules_for(difference: Difference) -> list[str]:
     old, new, path = difference.old, difference.new, difference.path
     if isinstance(old, str) and isinstance(new, str):
         labels = {found[1] for found in _SERIAL.finditer(old)}
         serials = {f"{label}[0-9a-f]+": f"{label}[0-9a-f]+" for label in sorted(labels)[:20]}
+        rules = []
         for rule, pattern in (presets.PATTERNS | serials).items():
-            if re.sub(pattern, "", old) == re.sub(pattern, "", new):
-                return rule
-    return path if "[" not in path and _INCIDENTAL_KEY.search(path) else ""
+            if re.findall(pattern, old) != re.findall(pattern, new):
+                rules.append(rule)
+                old, new = re.sub(pattern, "<>", old), re.sub(pattern, "<>", new)
+                if old == new:
+                    return rules
+    found = None if "[" in path else _INCIDENTAL_KEY.search(path)
+    if found is None:
+        return []
+    # A rule cannot name a key that has a dot in it, so a deep path is cut back to what holds it.
+    return [path[: found.end()] if path.count(".", found.end()) > 1 else path]
 
 
 def explained(found: Sequence[Difference], old_name: str, new_name: str) -> str:
@@ -38,8 +46,10 @@ def explained(found: Sequence[Difference], old_name: str, new_name: str) -> str:
 
 
 def _hint(difference: Difference) -> list[str]:
-    rule = rule_for(difference)
-    return [f"  If that differs on every run: --ignore {shlex.quote(rule)}"] if rule else []
+    rules = _rules_for(difference)
+    flags = " ".join(f"--ignore {shlex.quote(rule)}" for rule in rules)
+    # pytest has an --ignore of its own, which would take the rule for a path and say nothing.
+    return [f"  If that differs on every run: {flags} (in a test, ignore={rules})"] if rules else []
 
 
 class Unseen:

@@ -4,6 +4,7 @@ import bisect
 import difflib
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
@@ -77,6 +78,15 @@ def _unequal_runs(old: list[str], new: list[str]) -> Iterator[tuple[range, range
             yield range(start + a, start + b), range(start + c, start + d)
 
 
+def words(value: object) -> Counter[str]:
+    return Counter(re.findall(r"\\.|\w+", dumps(value)))
+
+
+def words_apart(old: Counter[str], new: Counter[str]) -> int:
+    """Tells which of several values was edited, where each differs in as many places."""
+    return (old - new).total() + (new - old).total()
+
+
 def first_difference(old: object, new: object, word: Word = ANY_WORD) -> Difference | None:
     return next(differences(old, new, word), None)
 
@@ -123,8 +133,19 @@ def in_lists(
         places = zip(old, new, strict=True)
         if not any(first_difference(a, b, word) for a, b in places):
             return
+    gone = {was[i]: i for i, j in pairs if i is not None and j is None}
+    moved = {
+        j: gone.pop(now[j]) for i, j in pairs if i is None and j is not None and now[j] in gone
+    }
+    sources = set(moved.values())
     for i, j in pairs:
         place = f"{path}[{skipped + ((i or 0) if j is None else j)}]"
+        if j is not None and j in moved:
+            origin = f"{path}[{skipped + moved[j]}]"
+            yield Difference(place, origin, place, _subject(new[j], place) or subject, "was moved")
+            continue
+        if i in sources:
+            continue
         a, b = ABSENT if i is None else old[i], ABSENT if j is None else new[j]
         yield from differences(a, b, word, place, subject)
 

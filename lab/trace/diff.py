@@ -1,15 +1,17 @@
 """Every place where two traces differ."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice, zip_longest
 
 import msgspec
 from msgspec.structs import replace
 
+from lab.conversation import Reasoning
 from lab.errors import clip
 from lab.jsontext import Object, as_list, as_object, canonical
 from lab.trace import advice, bodies, delta, events, lineage
-from lab.trace.compare import ANY_WORD, Difference, differences, in_lists
+from lab.trace.compare import ANY_WORD, Difference, differences, in_lists, words, words_apart
 from lab.trace.exchanges import Exchange, Trace
 from lab.trace.ignore import Ignore
 
@@ -91,6 +93,7 @@ class _Comparison:
         """Those that start alike are paired first, and then those that have the most in common."""
         left, partners = dict(enumerate(news)), {}
         starts = [[self._start(thread[0]) for thread in each] for each in (olds, news)]
+        words_of = functools.cache(lambda other: words(news[other][0].body))
         for must_be_same in (True, False):
             for index, start in enumerate(starts[0]):
                 scores = {
@@ -98,9 +101,13 @@ class _Comparison:
                     for other in (() if index in partners else islice(left, _MOST_CANDIDATES))
                     if news[other][0].is_for_model == olds[index][0].is_for_model
                 }
-                best = max(scores, key=scores.__getitem__, default=None)
-                if best is not None and (scores[best] == 1 or not must_be_same):
-                    partners[index] = left.pop(best)
+                top = max(scores.values(), default=0)
+                best = [other for other, score in scores.items() if score == top]
+                if best[1:] and not must_be_same:
+                    own = words(olds[index][0].body)
+                    best.sort(key=lambda other: words_apart(own, words_of(other)))
+                if best and (top == 1 or not must_be_same):
+                    partners[index] = left.pop(best[0])
         pairs = [(thread, partners.get(index, [])) for index, thread in enumerate(olds)]
         return pairs + [([], thread) for thread in left.values()]
 
@@ -142,6 +149,8 @@ class _Comparison:
     def _responses(self, a: Exchange, b: Exchange) -> Iterator[str]:
         """Token counts follow from all else, so they are named only while nothing else differs."""
         was, now = _response(a), _response(b)
+        if not self._is_exact:
+            was["reasoning"] = now["reasoning"] = None
         if self._unseen.has_seen_any:
             was["usage"] = now["usage"] = None
         return self._said("response", a.turn, self._values(was, now))
@@ -192,6 +201,7 @@ def _response(exchange: Exchange) -> Object:
         "status": event.status,
         "error": parsed.error and parsed.error.message,
         "text": parsed.reply.text,
+        "reasoning": "".join(p.text for p in parsed.reply.parts if isinstance(p, Reasoning)),
         "calls": [{"name": c.name, "arguments": c.arguments} for c in parsed.reply.calls],
         "finish": parsed.reply.finish if parsed.whole else event.end,
         "usage": msgspec.to_builtins(event.usage and replace(event.usage, estimated=False)),

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from lab.conversation import Conversation, Message, Reply
-from lab.jsontext import canonical, loads_or
+from lab.jsontext import Object, canonical, loads_or
 from lab.trace.exchanges import Exchange, Trace
 
 _LOOK_BACK = 50  # messages of a request, and earlier turns that gave the same reply
@@ -20,6 +20,7 @@ class Node:
     opening: tuple[str, str]  # the system prompt's first message, and the user's
     last: str  # the text of the last message
     digest: int  # of all messages
+    settings: Object  # the rest of its body
     parent: "Node | None" = None
     children: list["Node"] = field(default_factory=list)
     echo_at: int | None = None  # where the parent's reply stands among the messages
@@ -27,6 +28,16 @@ class Node:
     @property
     def exchange(self) -> Exchange:
         return self.attempts[-1]
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether the provider holds the parent's turn, so that the request has only what is new."""
+        if self.parent is None:
+            return False
+        request, before = self.exchange.parse_request(), self.parent.exchange
+        if request.previous_id:
+            return request.previous_id in before.parsed.ids[:1]
+        return bool(request.stored_in)
 
 
 def gist(said: Message | Reply) -> tuple[object, ...]:
@@ -78,18 +89,24 @@ class _Linker:
         conversation, run = request.conversation, exchange.request.run_id
         messages = conversation.messages
         digest = hash(messages)
-        asked = run, exchange.request.path, conversation.model, request.previous_id, digest
+        kept_in = request.previous_id or request.stored_in
+        wanted = conversation.model, conversation.tools, conversation.response_format
+        asked = run, exchange.request.path, wanted, kept_in, digest
         waiting = self._unserved[asked] = [n for n in self._unserved[asked] if not n.children]
         if waiting:
             node = waiting.pop(0)
             node.attempts.append(exchange)
         else:
             last = messages[-1].text if messages else ""
-            node = Node([exchange], _opening(conversation), last, digest)
-            stored = self._by_key[run, "id", request.previous_id] if request.previous_id else []
-            node.parent, node.echo_at = (
-                (stored[-1], None) if stored else self._parent(node, messages)
-            )
+            apart = exchange.route.dialect.message_keys
+            settings = {key: value for key, value in exchange.body.items() if key not in apart}
+            node = Node([exchange], _opening(conversation), last, digest, settings)
+            if stored := self._by_key.get((run, "id", kept_in)):
+                # Requests that are the same get the same id, but a `conversation` has one end.
+                alike = stored[-_LOOK_BACK:] if request.previous_id else stored[-1:]
+                node.parent = min(reversed(alike), key=lambda each: len(each.children))
+            elif not request.stored_in:
+                node.parent, node.echo_at = self._parent(node, messages)
             if node.parent:
                 node.parent.children.append(node)
             self.nodes.append(node)
@@ -97,8 +114,10 @@ class _Linker:
             waiting.append(node)
         if exchange.is_reply:
             reply = exchange.parsed.reply
-            keys = [("reply", gist(reply), _ids(reply)), ("reply", gist(reply))]
-            keys += [("id", each) for each in exchange.parsed.ids[:1]]
+            said = gist(reply)
+            keys = [("exact", said, _ids(reply), digest), ("reply", said, _ids(reply))]
+            keys += [("reply", said)]
+            keys += [("id", each) for each in (*exchange.parsed.ids[:1], request.stored_in) if each]
             for key in (*keys, ("request", len(messages), node.last)):
                 self._by_key[(run, *key)].append(node)
 
@@ -108,7 +127,7 @@ class _Linker:
         for at in range(len(messages) - 1, max(len(messages) - _LOOK_BACK, 0), -1):
             message, before = messages[at], messages[at - 1].text
             is_reply = message.role == "assistant"
-            for key, is_proof in _keys(message, at, before):
+            for key, is_proof in _keys(messages, at):
                 candidates = [
                     each
                     for each in islice(reversed(self._by_key.get((run, *key), ())), _LOOK_BACK)
@@ -125,6 +144,7 @@ class _Linker:
                             each.last == before,
                             each.opening[1] == node.opening[1],
                             each.opening[0] == node.opening[0],
+                            each.settings == node.settings,
                             -len(each.children),
                         ),
                     )
@@ -132,12 +152,14 @@ class _Linker:
         return None, None
 
 
-def _keys(message: Message, at: int, before: str) -> Iterator[tuple[tuple[object, ...], bool]]:
+def _keys(messages: tuple[Message, ...], at: int) -> Iterator[tuple[tuple[object, ...], bool]]:
     """What to look a parent up by, best first, and whether that alone proves the link."""
+    message = messages[at]
     if message.role == "assistant":
+        yield ("exact", gist(message), _ids(message), hash(messages[:at])), True
         yield ("reply", gist(message), _ids(message)), bool(_ids(message))
         yield ("reply", gist(message)), False
-    yield ("request", at, before), False
+    yield ("request", at, messages[at - 1].text), False
 
 
 def _opening(conversation: Conversation) -> tuple[str, str]:

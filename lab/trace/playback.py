@@ -4,8 +4,8 @@ import hashlib
 import operator
 import re
 from collections import defaultdict, deque
-from collections.abc import Sequence
-from itertools import compress, islice
+from collections.abc import Callable, Iterator, Sequence
+from itertools import compress, groupby, islice
 from typing import NamedTuple
 from urllib.parse import unquote_plus
 
@@ -16,7 +16,15 @@ from lab.credentials import MASK
 from lab.jsontext import Object, as_list, map_strings
 from lab.memo import Memo
 from lab.trace import advice, bodies
-from lab.trace.compare import ANY_WORD, VALUE_WORD, Difference, differences, first_difference
+from lab.trace.compare import (
+    ANY_WORD,
+    VALUE_WORD,
+    Difference,
+    differences,
+    first_difference,
+    words,
+    words_apart,
+)
 from lab.trace.events import Response
 from lab.trace.exchanges import Exchange, Trace, counted
 from lab.trace.ignore import Ignore
@@ -94,7 +102,13 @@ class Playback:
             self._masked_turn = exchange.turn
         return Mover(self._moves).event(response) if response and self._moves else response
 
-    def nearest(self, asked: Asked, played_too: bool = False) -> list[Exchange]:
+    def put_last(self, exchange: Exchange) -> None:
+        """The same request gets any other reply that was recorded for it before this one."""
+        queue = self._queues[self._keys[exchange.request.seq]]
+        queue.remove(exchange.request.seq)
+        queue.append(exchange.request.seq)
+
+    def nearest(self, asked: Asked, played_too: bool = False) -> Iterator[Exchange]:
         """The exchanges that may have been meant, the most alike first."""
         parts = self._parts(asked)
         key, own = _key(parts), set(parts)
@@ -110,7 +124,14 @@ class Playback:
             apart = len(own.symmetric_difference(other)) + abs(len(parts) - len(other))
             return self._keys[seq] != key, seq not in self.unplayed, other[0] != parts[0], apart
 
-        return [self.trace.exchanges[seq] for seq in sorted(candidates, key=distance)]
+        def in_words(exchange: Exchange) -> int:
+            return words_apart(words(self._normal(self._as_recorded(exchange))), own_words)
+
+        own_words = words(self._normal(asked))
+        ranked = sorted((distance(seq), place, seq) for place, seq in enumerate(candidates))
+        for _, tied in groupby(ranked, operator.itemgetter(0)):
+            exchanges = [self.trace.exchanges[seq] for _, _, seq in tied]
+            yield from sorted(exchanges, key=in_words) if exchanges[1:] else exchanges
 
     def differences(self, recorded: Exchange, asked: Asked) -> list[Difference]:
         (was, old), (now, new) = self._normal(self._as_recorded(recorded)), self._normal(asked)
@@ -121,7 +142,7 @@ class Playback:
 
     def miss(self, asked: Asked, remedy: str) -> str:
         """Why a request was not found."""
-        recorded = next(iter(self.nearest(asked, played_too=True)), None)
+        recorded = next(self.nearest(asked, played_too=True), None)
         if recorded is None:
             return "the recording holds no request"
         turn, found = recorded.turn, self.differences(recorded, asked)
@@ -149,9 +170,9 @@ class Playback:
     def masks_recorded(self, exchange: Exchange) -> int:
         return jsontext.dumps(self._as_recorded(exchange).body).count(MASK)
 
-    def left_over(self, spared: Sequence[Exchange] = ()) -> str:
-        """Says what was never played, if anything was. Those `spared` need not be."""
-        left = [each for each in self.unplayed.values() if each not in spared]
+    def left_over(self, is_spared: Callable[[Exchange], bool]) -> str:
+        """Says what was never played, if anything was that is not spared."""
+        left = [each for each in self.unplayed.values() if not is_spared(each)]
         if not left:
             return ""
         return (

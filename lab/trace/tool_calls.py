@@ -54,7 +54,7 @@ def results(node: lineage.Node) -> list[Message | None]:
         at = child.echo_at
         echoed = () if at is None else messages[at].calls
         start = 0 if at is None else at + 1
-        if at is None and not child.exchange.parse_request().previous_id:
+        if at is None and not child.is_stored:
             start = len(node.exchange.conversation().messages)
         # An agent may give the calls ids of its own.
         is_echoed = [each.name for each in echoed] == [each.name for each in calls]

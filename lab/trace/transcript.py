@@ -65,9 +65,7 @@ class _Writer:
         settings, messages = self._read(node.exchange)
         parent = node.parent.exchange if node.parent else None
         old_settings, old = self._read(parent) if parent else ({}, ())
-        is_stored = bool(
-            parent and node.exchange.parse_request().previous_id in parent.parsed.ids[:1]
-        )
+        is_stored = node.is_stored
         lines = []
         for key in sorted(settings | old_settings, key=lambda key: (key != "to", key)):
             if key not in settings:
@@ -76,7 +74,7 @@ class _Writer:
                 old_settings[key]
             ):
                 lines += self._tree(key, settings[key])
-        if previous := node.exchange.parse_request().previous_id:
+        if (previous := node.exchange.parse_request().previous_id) or is_stored:
             lines.append(f"(it goes on from {'the stored reply above' if is_stored else previous})")
         lines += self._messages(old, messages, parent, is_stored)
         return lines + self._reply(node.exchange)

@@ -15,14 +15,15 @@ from msgspec.structs import replace
 from lab import documents
 from lab.billing.prices import DEFAULT_PRICES, SCRIPT_DATE, listed
 from lab.conversation import Conversation, Media, Message, Reply, Unknown
+from lab.dialects.wire import InvalidRequest
 from lab.errors import LabError, ScriptError, clip
-from lab.jsontext import Object
+from lab.jsontext import Object, encode
 from lab.report.as_script import conditions, steps
 from lab.script import load, turns
 from lab.script.model import Script
 from lab.script.respond import respond
 from lab.script.schedule import Schedule
-from lab.trace import lineage, reading
+from lab.trace import bodies, lineage, reading
 from lab.trace.exchanges import Exchange, Trace, counted
 from lab.trace.lineage import Node
 
@@ -59,6 +60,7 @@ def as_script(trace: Trace, keeps_usage: bool = False) -> Written:
     nodes = lineage.nodes(trace)
     if not nodes:
         raise LabError(f"{trace.name}: it holds no request to a model")
+    nodes = _without_own_refusals(nodes) or nodes
     threads = lineage.threads(nodes)
     main = max(threads, key=len)
     head = _head(trace, nodes, main)
@@ -82,6 +84,46 @@ def as_script(trace: Trace, keeps_usage: bool = False) -> Written:
             "are answered in the order of their arrival"
         )
     return Written(documents.dump(script), [*warnings, *_not_kept(trace, nodes, keeps_usage)])
+
+
+def _without_own_refusals(nodes: list[Node]) -> list[Node]:
+    """A request that the lab refuses too never reaches a step, so its 400 is no fault of one."""
+    store, kept = _Store(), []
+    for node in nodes:
+        if left := [each for each in node.attempts if not _is_refused_here(each, store)]:
+            node.attempts = left
+            kept.append(node)
+            store.keep(node, store.recalled(node) + node.exchange.conversation().messages)
+        elif node.parent:
+            node.parent.children.remove(node)
+    return kept
+
+
+def _is_refused_here(exchange: Exchange, store: "_Store") -> bool:
+    if not exchange.response or exchange.response.status != 400 or exchange.fault:
+        return False
+    data, route = bodies.of_request(exchange.request), exchange.route
+    try:
+        return bool(
+            route.dialect.parse_request(data or encode(exchange.body), route, store.get).violations
+        )
+    except InvalidRequest:
+        return True
+
+
+class _Store(dict[str, tuple[Message, ...]]):
+    """The histories that the lab would hold, by the ids of responses and of conversations."""
+
+    def recalled(self, node: Node) -> tuple[Message, ...]:
+        request = node.exchange.parse_request()
+        return self.get(request.previous_id or request.stored_in, ())
+
+    def keep(self, node: Node, messages: tuple[Message, ...], stamp: str = "") -> None:
+        exchange = node.exchange
+        if exchange.is_reply and exchange.route.dialect.to_store:
+            reply = Message.of("assistant", exchange.parsed.reply.parts, id=stamp)
+            names = filter(None, [*exchange.parsed.ids[:1], exchange.parse_request().stored_in])
+            self.update(dict.fromkeys(names, (*(m for m in messages if m.role != "system"), reply)))
 
 
 def _head(trace: Trace, nodes: list[Node], main: list[Node]) -> Object:
@@ -143,7 +185,7 @@ def _misplayed(script: Script, branches: list[_Branch], nodes: list[Node]) -> di
     wrong: dict[Node, str] = {}
     arrived: Counter[int] = Counter()
     served: dict[Node, str] = {}  # the stamp that each reply would have
-    stored: dict[str, str] = {}
+    store = _Store()
     history = _WithStamps()
     clues = turns.Clues(False, lambda b, t: Schedule().may_cut(script, b, t), arrived.__getitem__)
     for node in nodes:
@@ -151,9 +193,7 @@ def _misplayed(script: Script, branches: list[_Branch], nodes: list[Node]) -> di
         messages = request.conversation.messages
         if node.parent and node.parent in served and node.echo_at is not None:
             history.stamp(messages[node.echo_at], served[node.parent])
-        messages = history.of(messages)
-        if stamp := stored.get(request.previous_id or request.stored_in):
-            messages = (Message("assistant", id=stamp), *messages)  # as the lab's store would give
+        messages = store.recalled(node) + history.of(messages)
         conversation = replace(request.conversation, messages=messages)
         try:
             turn = respond(script, conversation, clues._replace(has_prefill=request.has_prefill))
@@ -162,8 +202,7 @@ def _misplayed(script: Script, branches: list[_Branch], nodes: list[Node]) -> di
             continue
         if node.exchange.is_reply:
             served[node] = turn.stamp
-            names = filter(None, [*node.exchange.parsed.ids[:1], request.stored_in])
-            stored |= dict.fromkeys(names, turn.stamp)
+            store.keep(node, messages, turn.stamp)
             arrived[turn.branch] += 1
         if cause := _unlike(node, turn.reply, bool(turn.faults)):
             wrong[node] = cause
@@ -221,6 +260,11 @@ def _not_kept(trace: Trace, nodes: list[Node], keeps_usage: bool) -> Iterator[st
     for node in nodes:  # a later request holds the earlier ones, so only the last is looked at
         if node.exchange.is_reply and not node.children and (refused := _refusal(node.exchange)):
             yield f"the request of turn {node.exchange.turn} needs --lenient: {clip(refused, 200)}"
+    if any(node.exchange.parse_request().stored_in for node in nodes):
+        yield (
+            "the requests name a `conversation`, which starts empty under a script and counts its "
+            "turns on: each run needs a new one, or a new scope"
+        )
     if any(each.alternatives for each in responses):
         yield "of several choices, only the first is kept"
     if any(each.is_pending for each in responses):
