@@ -156,6 +156,5 @@ class Fixture(LLM):
 
     def _all_warnings(self) -> list[str]:
         late, self._worker.late = self._worker.late, {}
-        return [each for scope in (*self._earlier, self._scope) for each in scope.warnings] + [
-            *late
-        ]
+        warnings = (each for scope in (*self._earlier, self._scope) for each in scope.warnings)
+        return list(dict.fromkeys([*warnings, *late]))

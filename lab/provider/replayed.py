@@ -83,25 +83,21 @@ class Replayed(Source):
             for fault in placement.faults
             if id(fault) not in self._fired
         ]
-        errors = []
-        if not self._upstream:
-            # At a reply that is spoiled an agent may give up, and at a fault that lasts it must.
-            if left := self._left_before(lambda fault: KINDS[fault.name].group == "content"):
-                errors.append(left)
-            elif left := self._left_before(lambda fault: False):
-                gaps.append(left)
+        # An agent may give up at a spoiled reply, and it must at an error that lasts.
+        errors = self._left_before(lambda fault: _spoils_content(fault) or _blocks(fault))
+        gaps += [] if errors else self._left_before(_blocks)
         return Unplayed(errors + gaps, []) if self._options.strict else Unplayed(errors, gaps)
 
-    def _left_before(self, may_stop: Callable[[Fault], bool]) -> str:
-        """What was never played, up to the first fault that the agent did not or cannot pass."""
+    def _left_before(self, may_stop: Callable[[Fault], bool]) -> list[str]:
+        """Says what was never played, up to the first such fault that was not passed."""
         stops = (
             exchange.request.seq
             for exchange, fault in self._spoiled.items()
-            if exchange.request.seq in self._playback.unplayed
-            and (fault.times > 1e9 or may_stop(fault))
+            if exchange.request.seq in self._playback.unplayed and may_stop(fault)
         )
         end = min(stops, default=math.inf)
-        return self._playback.left_over(lambda e: e in self._spoiled or e.request.seq > end)
+        left = self._playback.left_over(lambda e: e in self._spoiled or e.request.seq > end)
+        return [left] if left and not self._upstream else []
 
     @property
     def is_as_recorded(self) -> bool:
@@ -118,8 +114,8 @@ class Replayed(Source):
     ) -> HttpResponse | LiveResponse:
         self.has_changed = True
         recorded = next(self._playback.nearest(asked), None)
-        if recorded:
-            self._check_masks(recorded, asked)
+        if recorded:  # it may be another request altogether, which has no such secret
+            self._check_masks(recorded, asked, self._playback.masks_gone(recorded, asked))
         news = self._news(recorded, asked) if recorded else ""
         given = await upstream.respond(request)
         response = given.response if isinstance(given, LiveResponse) else given
@@ -184,12 +180,12 @@ class Replayed(Source):
         name = self._playback.trace.name
         return f"{name}: the request differs from recorded turn {recorded.turn} {explained}"
 
-    def _check_masks(self, recorded: Exchange, asked: Asked) -> None:
+    def _check_masks(self, recorded: Exchange, asked: Asked, gone: int = 0) -> None:
         """A trace is never rewritten with a secret that it had masked."""
         if not self._options.updates:
             return
         was = self._playback.masks_recorded(recorded)
-        if was and self._playback.masks_in(asked) < was:
+        if was and self._playback.masks_in(asked) < was - gone:
             self.may_hold_secret = True
             raise ScriptError(
                 "lab_replay_miss",
@@ -214,11 +210,24 @@ class Replayed(Source):
         response.headers[capture.FAULT_HEADER] = fault.name
         self._attempts[number] += 1
         self._fired.add(id(fault))
-        if KINDS[fault.name].group in ("content", "quirk") or fault.times > 1e9:
+        is_reply = KINDS[fault.name].group in ("content", "quirk")
+        if is_reply or fault.times > 1e9:
             self._spoiled[exchange] = fault
-        if KINDS[fault.name].group == "quirk":  # the reply is whole, so this is no cause to retry
+        if is_reply and exchange.response:
+            recorded = capture.from_event(exchange.response)
+            response.usage, response.charge = recorded.usage, recorded.charge
+        if is_reply and not _spoils_content(fault):  # so the next request like it is no retry
             self._playback.put_last(exchange)
         return response
+
+
+def _spoils_content(fault: Fault) -> bool:
+    return KINDS[fault.name].group == "content" and KINDS[fault.name].alter is not None
+
+
+def _blocks(fault: Fault) -> bool:
+    is_error = KINDS[fault.name].group in ("status", "transport")
+    return fault.times > 1e9 and (is_error or _spoils_content(fault))
 
 
 def _with_fault(http: HttpRequest, turn: ScriptedTurn, size: int, fault: Fault) -> HttpResponse:

@@ -31,7 +31,7 @@ class Node:
 
     @property
     def is_stored(self) -> bool:
-        """Whether the provider holds the parent's turn, so that the request has only what is new."""
+        """Whether the provider holds the parent's turn, so the request has only what is new."""
         if self.parent is None:
             return False
         request, before = self.exchange.parse_request(), self.parent.exchange
@@ -93,13 +93,14 @@ class _Linker:
         wanted = conversation.model, conversation.tools, conversation.response_format
         asked = run, exchange.request.path, wanted, kept_in, digest
         waiting = self._unserved[asked] = [n for n in self._unserved[asked] if not n.children]
+        apart = exchange.route.dialect.message_keys
+        settings = {key: value for key, value in exchange.body.items() if key not in apart}
         if waiting:
             node = waiting.pop(0)
             node.attempts.append(exchange)
+            node.settings = settings
         else:
             last = messages[-1].text if messages else ""
-            apart = exchange.route.dialect.message_keys
-            settings = {key: value for key, value in exchange.body.items() if key not in apart}
             node = Node([exchange], _opening(conversation), last, digest, settings)
             if stored := self._by_key.get((run, "id", kept_in)):
                 # Requests that are the same get the same id, but a `conversation` has one end.

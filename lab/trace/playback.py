@@ -170,6 +170,11 @@ class Playback:
     def masks_recorded(self, exchange: Exchange) -> int:
         return jsontext.dumps(self._as_recorded(exchange).body).count(MASK)
 
+    def masks_gone(self, recorded: Exchange, asked: Asked) -> int:
+        """Those that stood in text which the request no longer has."""
+        found = self.differences(recorded, asked)
+        return sum(str(each.old).count(MASK) - str(each.new).count(MASK) for each in found)
+
     def left_over(self, is_spared: Callable[[Exchange], bool]) -> str:
         """Says what was never played, if anything was that is not spared."""
         left = [each for each in self.unplayed.values() if not is_spared(each)]

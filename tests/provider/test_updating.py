@@ -10,6 +10,7 @@ import pytest
 from lab.provider.proxied import Proxied
 from lab.provider.replayed import ReplayOptions
 from lab.provider.scope import Scope, Tracing
+from lab.script import load
 from lab.trace import files
 from tests.kit import AGENT, DIALECTS, PLAN_ANSWER, ROOT, SCHEMA, USER, Sdk, chat, lab, said
 from tests.upstream import recording, replaying, run_pytest, saying, served, upstream
@@ -138,10 +139,9 @@ def test_a_released_trace_is_updated_to_one_that_replays():
 
 def test_workers_whose_template_changed_keep_their_own_replies_in_any_order(llm):
     record(*(f"Summarise order {n}." for n in (1, 2, 3)))
-    llm.script({"turns": [{"say": "${n}", "when": {"user": {"regex": "(?P<n>.)!"}}}]}, trace="n")
+    llm.script({"turns": [{"say": "A"}]}, trace="n")
     for n in "321":
-        chat(llm.base_url, said(f"Sum up order {n}!", "user"))
-    llm.script("plan"), chat(llm.base_url)
+        ask(llm, f"Sum up order {n}!")
     assert "- Summarise order 1.\n  + Sum up order 1!" in lab("diff", TRACE, "n").stdout
     with updating() as scope:
         assert [ask(scope, f"Please sum up order {n}.") for n in (3, 1, 2)] == ["C", "A", "B"]
@@ -224,8 +224,14 @@ def test_with_an_upstream_only_what_changed_is_asked_for(commit):
 def test_update_never_writes_a_secret_that_was_masked(has_upstream):
     before = record("The password is hunter2.", redact=["hunter2"])
     with upstream() as real, updating(real.url if has_upstream else None) as scope:
-        assert "--redact" in ask(scope, "The password is hunter2.", seed=1)
+        assert "--redact" in ask(scope, "Hello. The password is hunter2.")
     assert [each.read_bytes() for each in Path().iterdir()] == [before]
+
+
+def test_a_new_request_with_no_secret_goes_upstream_beside_one_that_had_one():
+    record("The password is hunter2.", redact=["hunter2"])
+    with upstream() as real, updating(real.url) as scope:
+        assert ask(scope, "Something else.") == "Hello."
 
 
 UUIDS = ["0b9c1f0e-5d0a-4c57-9f0e-3c1d2e4f5a6b", "7e2d3c4b-1a09-4f8e-8d7c-6b5a49382716"]
@@ -307,7 +313,7 @@ def test_a_fault_that_a_recording_has_no_turn_for_is_refused(commit):
 )
 def test_an_agent_may_give_up_only_at_a_fault_that_no_retry_is_sure_to_pass(fault, code, words):
     lab("exec", "plan", "--trace", TRACE, "--", *AGENT)
-    ran = lab("replay", TRACE, "--fault", fault, "--", *AGENT, "swallow")
+    ran = lab("replay", TRACE, "--fault", fault, "--", *AGENT, "swallow", "empty_reply")
     assert ran.returncode == code and words in ran.stderr
     assert words or "stopped early" not in ran.stderr
 
@@ -316,3 +322,12 @@ def test_a_reply_with_a_quirk_is_not_given_again_for_the_next_request_like_it(ll
     record("Toss a coin.", "Toss a coin.")
     llm.replay(TRACE, faults=["0:no_usage"])
     assert [ask(llm, "Toss a coin.") for _ in "AB"] == ["A", "B"]
+    assert llm.bill.usd == files.read(TRACE).bill().usd
+
+
+def test_a_quirk_that_lasts_does_not_excuse_an_agent_that_stops_early():
+    record("one", "two")
+    options = ReplayOptions(schedule=load.schedule(["all:{no_usage: {times: always}}"]))
+    with served(Scope.of_recording(TRACE, options=options)) as scope:
+        ask(scope, "one")
+    assert "stopped early" in scope.verdict.problems[0]

@@ -83,7 +83,7 @@ def test_a_skipped_guardrail_and_its_fault_fail_a_strict_run_by_name(tmp_path):
 
 
 def test_a_branch_that_runs_out_is_named(llm):
-    llm.script(APP)
+    llm.script({"branches": [GUARD]})
     assert [guard(llm).status for _ in range(3)] == [200, 200, 400]
     assert "branch 'guard', turn 2: the script ends after turn 1" in llm.errors.pop()
 
@@ -123,4 +123,4 @@ def test_by_model_bills_each_request_at_its_own_models_price(llm):
         chat(llm.base_url, model=model)
     assert (float(llm.bill.usd), llm.bill.guessed) == (0.15 + 2.5, False)
     chat(llm.base_url, model="our-own")
-    assert llm.bill.guessed and "our-own" in llm.warnings[0]
+    assert llm.bill.guessed and "our-own" in llm.warnings.pop()

@@ -9,6 +9,7 @@ from lab import ToolCall
 from tests.kit import DIALECTS, ROOT, USER, Sdk, called, chat, post, result, said
 
 READ = {"turns": [{"call": {"read_file": {"path": "a"}}}, {"say": "Done."}]}
+TOOLS = [{"type": "function", "function": {"name": "read_file"}}]
 FORM = {"type": "json_schema", "json_schema": {"name": "Safe", "schema": {"type": "object"}}}
 
 
@@ -16,7 +17,7 @@ def worker(llm, output, task="Go.", **settings):
     """Sends one request each time that it is advanced, and retries what fails."""
     messages = [said(task, "user")]
     while True:
-        reply = chat(llm.base_url, *messages, **settings)
+        reply = chat(llm.base_url, *messages, tools=TOOLS, **settings)
         yield
         if reply.status == 200:
             if not (calls := reply.message.get("tool_calls")):
@@ -25,7 +26,16 @@ def worker(llm, output, task="Go.", **settings):
 
 
 def stored_worker(llm, output, **kept_in):
-    first = post(llm.base_url, {"model": "gpt-4o", "input": "Go.", **kept_in}, "responses").json
+    first = post(
+        llm.base_url,
+        {
+            "model": "gpt-4o",
+            "input": "Go.",
+            "tools": [{"type": "function", "name": "read_file"}],
+            **kept_in,
+        },
+        "responses",
+    ).json
     yield
     answer = {"type": "function_call_output", "call_id": first["output"][0]["call_id"]}
     link = kept_in or {"previous_response_id": first["id"]}
@@ -66,7 +76,7 @@ def test_calls_have_their_arguments_and_their_own_results(llm, dialect, stream):
 def test_calls_leave_out_examples_and_replies_that_never_got_through(llm):
     llm.script(READ, faults=["0:server_error"])
     examples = [USER, called("example"), result("example"), USER]
-    assert chat(llm.base_url).status == 500
+    assert chat(llm.base_url, tools=TOOLS).status == 500
     Sdk(llm.base_url, "chat", messages=examples).finish("")
     assert llm.calls == [ToolCall("read_file", {"path": "a"}, "")]
 
@@ -77,6 +87,7 @@ def test_each_of_many_workers_with_the_same_call_id_keeps_its_own_result(llm):
     for each in workers * 2:
         next(each)
     assert [call.result for call in llm.calls] == [f"result {n}" for n in range(60)]
+    llm.warnings.clear()  # so many first requests in a row look like an agent that is stuck
 
 
 @pytest.mark.parametrize("kept_in", [{}, {"conversation": "conv_1"}])
@@ -132,3 +143,4 @@ def test_the_manual_shows_a_real_transcript_and_a_real_mark(llm):
     sdk.answer([(call_id, "Rain in Oslo")])
     sdk.ask()
     assert llm.trace.split("\n")[2] in blocks
+    assert "not sent back" in llm.warnings.pop()

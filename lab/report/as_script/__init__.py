@@ -102,11 +102,9 @@ def _without_own_refusals(nodes: list[Node]) -> list[Node]:
 def _is_refused_here(exchange: Exchange, store: "_Store") -> bool:
     if not exchange.response or exchange.response.status != 400 or exchange.fault:
         return False
-    data, route = bodies.of_request(exchange.request), exchange.route
+    data, route = bodies.of_request(exchange.request) or encode(exchange.body), exchange.route
     try:
-        return bool(
-            route.dialect.parse_request(data or encode(exchange.body), route, store.get).violations
-        )
+        return bool(route.dialect.parse_request(data, route, store.get).violations)
     except InvalidRequest:
         return True
 
@@ -262,8 +260,8 @@ def _not_kept(trace: Trace, nodes: list[Node], keeps_usage: bool) -> Iterator[st
             yield f"the request of turn {node.exchange.turn} needs --lenient: {clip(refused, 200)}"
     if any(node.exchange.parse_request().stored_in for node in nodes):
         yield (
-            "the requests name a `conversation`, which starts empty under a script and counts its "
-            "turns on: each run needs a new one, or a new scope"
+            "the requests name a `conversation`. Under a script it starts empty, and one that is "
+            "used again goes on from its last turn, so the script may run out"
         )
     if any(each.alternatives for each in responses):
         yield "of several choices, only the first is kept"
