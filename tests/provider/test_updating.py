@@ -12,7 +12,7 @@ from lab.provider.replayed import ReplayOptions
 from lab.provider.scope import Scope, Tracing
 from lab.script import load
 from lab.trace import files
-from tests.kit import AGENT, DIALECTS, PLAN_ANSWER, ROOT, SCHEMA, USER, Sdk, chat, lab, said
+from tests.kit import AGENT, DIALECTS, PLAN_ANSWER, ROOT, SCHEMA, USER, Sdk, chat, lab, post, said
 from tests.upstream import recording, replaying, run_pytest, saying, served, upstream
 
 TRACE = Path("t.jsonl")
@@ -196,6 +196,33 @@ def test_update_is_refused_when_a_recorded_call_could_no_longer_be_made(commit, 
     with updating() as scope:
         assert cause in ask(scope, "Go.", tools=offered)
     assert TRACE.read_bytes() == commit
+
+
+def test_update_does_not_give_the_old_vectors_for_a_new_text(llm):
+    llm.script({"turns": [{"say": "A", "optional": True}]}, trace=TRACE)
+    body = {"model": "text-embedding-3-small", "input": "apples"}
+    post(llm.base_url, body, "embeddings")
+    with updating() as scope:
+        refused = post(scope.base_url, body | {"input": "pears"}, "embeddings")
+    assert "only a model's reply can be kept" in refused.error["message"]
+
+
+@pytest.mark.parametrize("name", ["chat", "responses", "messages", "gemini", "converse"])
+def test_a_changed_result_is_named_and_accepted_in_every_dialect(llm, name):
+    stored = ROOT / "tests" / "stored" / "format-2"
+    shutil.copy(stored / f"{name}.jsonl", TRACE)
+
+    def run(url):
+        for sent in json.loads((stored / "traces.json").read_text())[name]["requests"]:
+            body = sent["body"].replace('"ok"', '"fine"').encode()
+            assert post(url.removesuffix("/v1"), body, sent["path"]).status == sent["status"]
+
+    with updating() as scope:
+        run(scope.base_url)
+    assert counts("".join(scope.warnings)) == [0, 0, 1]
+    llm.replay(TRACE)
+    run(llm.base_url)
+    assert ["fine" in call.result for call in llm.calls] == [True]
 
 
 def test_an_example_may_change_in_the_first_request_of_a_later_conversation():

@@ -153,6 +153,19 @@ def test_a_conversation_that_the_provider_keeps_is_followed_with_a_warning(names
     assert "`conversation`" in warnings
 
 
+def test_a_tool_loop_in_a_conversation_does_not_run_out():
+    def agent(url):
+        more = {"conversation": "a", "tools": [{"type": "function", "name": "f"}]}
+        first = post(url, {"model": "gpt-4o", "input": "Shop.", **more}, "responses")
+        answer = {"type": "function_call_output", "call_id": first.json["output"][0]["call_id"]}
+        return respond(url, [answer | {"output": "ok"}], **more)
+
+    call = {"type": "function_call", "call_id": "call_1", "name": "f", "arguments": "{}"}
+    body = json.loads(responding("", 1).chunks[0]) | {"output": [call]}
+    script, _ = scripted(agent, [Answer([json.dumps(body).encode()]), responding("Done.", 2)])
+    assert script["turns"] == [{"call": "f"}, {"say": "Done."}]
+
+
 def test_what_a_script_cannot_hold_is_named():
     body = json.loads(responding("Rain.", 1).chunks[0])
     body["output"].append({"type": "web_search_call", "id": "ws_1", "status": "completed"})

@@ -56,9 +56,9 @@ def test_an_answer_for_a_schema_goes_through_the_tool_that_is_forced(llm, on):
 
 
 def test_a_fault_on_a_named_branch_meets_that_turn_alone_and_uses_up_no_answer(llm):
-    llm.script(APP, faults=["guard/1:rate_limit"], strict=True)
-    replies = [guard(llm), chat(llm.base_url), guard(llm), guard(llm)]
-    assert [each.status for each in replies] == [200, 200, 429, 200]
+    llm.script(APP, faults=["guard/1:rate_limit", "0:server_error"], strict=True)
+    replies = [guard(llm), chat(llm.base_url), chat(llm.base_url), guard(llm), guard(llm)]
+    assert [each.status for each in replies] == [200, 500, 200, 429, 200]
     assert replies[-1].message["content"] == '{"safe":false}'
 
 
