@@ -117,11 +117,11 @@ def test_lab_update_writes_only_the_recordings_of_tests_that_pass(commit, tmp_pa
         "@pytest.mark.parametrize('name', ['t', 'failing', 'faulted'])\n"
         "def test_it(llm, name):\n"
         "    llm.replay(f'{name}.jsonl', faults=['0:no_usage'] * (name == 'faulted'))\n"
-        "    pytest.raises(SystemExit, program.main, True)\n"
+        "    pytest.raises(SystemExit, program.main, name != 'faulted')\n"
         "    assert name != 'failing'\n"
     )
     ran = run_pytest(tmp_path, "--lab-update", "--tb=no")
-    assert "2 failed, 1 passed" in ran.stdout and min(counts(ran.stdout)) >= 1
+    assert "1 failed, 2 passed" in ran.stdout and min(counts(ran.stdout)) >= 1
     assert "test_it[t]: updated t.jsonl" in ran.stdout
     assert Path("failing.jsonl").read_bytes() == Path("faulted.jsonl").read_bytes() == commit
     assert lab("replay", TRACE, *AFTER).returncode == 0
