@@ -474,3 +474,54 @@ def test_a_replay_in_another_folder_gets_that_folder_in_its_replies(tmp_path, mo
     run_in("old", lambda llm: llm.script(script, trace=trace, ignore="work-folders"))
     assert run_in("new", lambda llm: llm.replay(trace)) == {"path": f"{tmp_path}/new/a.txt"}
     assert json.loads(trace.read_text().partition("\n")[0])["folders"][0] == f"{tmp_path}/old"
+
+
+def test_a_streamed_gemini_chat_keeps_a_reply_of_calls_alone():
+    def weather(city: str) -> str:
+        return "Rain"
+
+    calls = [{"weather": {"city": "Oslo"}}, {"weather": {"city": "Rome"}}]
+    script = {"strict": True, "turns": [{"call": calls}, {"say": "Wet."}, {"say": "Bye."}]}
+    with lab.serve(script, vendors=["gemini"]):
+        client = genai.Client()
+        talk = client.chats.create(model="gemini-2.5-pro", config={"tools": [weather]})
+        list(talk.send_message_stream("Weather?"))
+        assert talk.get_history(curated=True) == talk.get_history()
+        assert talk.send_message("Thanks.").text == "Bye."
+
+
+def test_a_thoughts_text_does_not_stand_in_for_its_signature():
+    with lab.serve(THINKS, vendors=["gemini"]) as llm:
+        client = genai.Client()
+        config = {
+            "tools": [{"function_declarations": [{"name": "list_files"}]}],
+            "thinking_config": {"include_thoughts": True},
+        }
+        ask = functools.partial(client.models.generate_content, model="gemini-2.5-pro")
+        reply = ask(contents="Go.", config=config).candidates[0].content
+        reply.parts[-1].thought_signature = None
+        result = genai.types.Part.from_function_response(name="list_files", response={"a": 1})
+        ask(contents=["Go.", reply, genai.types.UserContent([result])], config=config)
+    assert llm.warnings == ["the text of a thought came back, but not the signature of its call"]
+
+
+def bedrock(llm):
+    return session().client("bedrock-runtime", endpoint_url=llm.base_url.removesuffix("/v1"))
+
+
+def test_guarded_text_is_text_to_a_script():
+    guarded = {"role": "user", "content": [{"guardContent": {"text": {"text": "Hello."}}}]}
+    with lab.serve({"turns": [{"when": {"user": "Hello."}, "say": "Hi."}]}) as llm:
+        bedrock(llm).converse(modelId="m", messages=[guarded])
+    assert "also #" in llm.trace
+
+
+def test_bedrock_counts_a_request_in_the_models_own_form():
+    native = {"max_tokens": 5, "messages": [{"role": "user", "content": "Hello."}]}
+    usual = {"messages": [{"role": "user", "content": [{"text": "Hello."}]}]}
+    with lab.serve({"turns": [{"say": "Hi.", "optional": True}]}) as llm:
+        counts = [
+            bedrock(llm).count_tokens(modelId="m", input=form)["inputTokens"]
+            for form in ({"invokeModel": {"body": json.dumps(native)}}, {"converse": usual})
+        ]
+    assert counts[0] == counts[1]

@@ -16,6 +16,9 @@ def of_block(block: Object) -> Part:
     inner = as_object(block.get(kind))
     if isinstance(text := block.get("text"), str):
         return Text(text, extra_of(block, ("text",)))
+    if kind == "guardContent" and (guarded := as_text(as_object(inner.get("text")).get("text"))):
+        rest = as_object(inner["text"]) | {"as": kind}
+        return Text(guarded, extra_of(block | inner | rest, (kind, "text")))
     if kind == "json" and len(block) == 1:
         return Text(canonical(block["json"]), '{"as":"json"}')
     if kind == "toolUse" and inner.get("type") == "server_tool_use":

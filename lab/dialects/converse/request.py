@@ -12,8 +12,19 @@ from msgspec.structs import replace
 from lab.conversation import Conversation, Message, OfferedTool, Reasoning, Result, Role, Text
 from lab.dialects import openai, parsing, signing, wire
 from lab.dialects.converse import parts
+from lab.dialects.messages import request as anthropic
 from lab.dialects.wire import ApiError, InvalidRequest, Request
-from lab.jsontext import Object, as_count, as_object, as_objects, as_text, dumps, loads, loads_or
+from lab.jsontext import (
+    Object,
+    as_count,
+    as_object,
+    as_objects,
+    as_text,
+    dumps,
+    encode,
+    loads,
+    loads_or,
+)
 from lab.memo import Memo
 
 _FROM_THE_MODEL = "The model returned the following errors: "
@@ -27,6 +38,10 @@ class _Body(Struct, rename="camel"):
     output_config: Object | None = None
     prompt_variables: Object | None = None  # a managed prompt brings its own messages
     input: dict[str, Raw] = {}  # what count-tokens wraps a request in
+
+
+class _Invocation(Struct):
+    body: bytes
 
 
 class _Sent(Struct):
@@ -49,6 +64,8 @@ class _Tools(NamedTuple):
 
 def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Request:
     body = parsing.parse_body(data, _DECODER, "messages")
+    if "invokeModel" in body.input:
+        return _invocation(bytes(body.input["invokeModel"]), route, recall)
     if "converse" in body.input:
         body = parsing.parse_body(bytes(body.input["converse"]), _DECODER, "messages")
     if not (body.messages or body.prompt_variables or ":prompt/" in route.model):
@@ -80,6 +97,12 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
         doubts=() if alternates else ("many models need roles to alternate, from `user` on",),
         breaches=tuple(breach for turn in turns[-2:] for breach in turn.breaches),
     )
+
+
+def _invocation(data: bytes, route: wire.Route, recall: wire.Recall) -> Request:
+    """Bedrock counts for Claude, whose own form of a request it takes too, in base64."""
+    native = as_object(loads_or(parsing.parse_body(data, _INVOCATION).body, None))
+    return anthropic.parse_request(encode(native | {"model": route.model}), route, recall)
 
 
 def _turn(entry: object) -> _Turn:
@@ -179,3 +202,4 @@ _SYSTEMS = Memo(
     lambda data: _turn({"role": "system", "content": loads(data) or []}), parsing.twice_its_size
 )
 _TOOLS = Memo(_tools, parsing.twice_its_size)
+_INVOCATION = msgspec.json.Decoder(_Invocation)

@@ -29,6 +29,7 @@ _NAMES = {
 }
 _REASONS = {"length": "MAX_TOKENS", "content_filter": "SAFETY"}
 _FAULTS_OF_IDS = ("duplicate_ids", "reused_call_id")  # otherwise a call has no id, as is usual
+_CUTS = ("stall", "stream_eof", "stream_abort", "stream_error", "bad_json")  # need a first frame
 _DETAIL = "type.googleapis.com/google.rpc."
 
 
@@ -98,7 +99,10 @@ def render_stream(request: Request, stamped: StampedReply, split: wire.Split) ->
     thought, calls = _thought(request, stamped), _calls(stamped)
     pieces: list[list[Object]] = [[{"text": each, "thought": True}] for each in split(thought)]
     pieces += [[{"text": each}] for each in split(stamped.reply.text)]
-    bodies = [_body(request, stamped, parts, {}) for parts in pieces or [[]]]
+    # google-genai drops from a chat's history any reply that had a chunk with no parts.
+    if not pieces and (not calls or stamped.quirk in _CUTS):
+        pieces = [[]]
+    bodies = [_body(request, stamped, parts, {}) for parts in pieces]
     if stamped.quirk == "empty_first_chunk":
         bodies.insert(0, {"modelVersion": request.conversation.model})
     last = _body(request, stamped, calls or _signed_text(stamped, ""), _finish(stamped, calls))

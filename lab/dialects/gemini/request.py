@@ -99,6 +99,7 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
         },
         has_prefill=contents[-1].role == "assistant",
         doubts=doubts,
+        breaches=_lost_signature(messages) if route.operation == "reply" else (),
         has_foreign_reasoning=signing.is_last_foreign(messages),
     )
 
@@ -188,6 +189,17 @@ def _unsigned(messages: tuple[Message, ...]) -> Iterator[str]:
                 "required for tools to work correctly. Additional data, function call "
                 f"`default_api:{call.name}` , position {position}."
             )
+
+
+def _lost_signature(messages: tuple[Message, ...]) -> tuple[str, ...]:
+    """The text of a thought is only a summary. The reasoning itself is in the signature."""
+    last = next((message for message in reversed(messages) if message.role != "tool"), None)
+    if last is None or not last.calls:
+        return ()
+    thoughts = [part for part in last.parts if isinstance(part, Reasoning)]
+    if thoughts and not any(each.signature for each in thoughts):
+        return ("the text of a thought came back, but not the signature of its call",)
+    return ()
 
 
 def _format(settings: Object) -> OfferedTool | None:
