@@ -14,7 +14,10 @@ _SHORTEST = 16  # a shorter value that is named as a key may well be an ordinary
 SHORTEST_PASSWORD = 8
 _MOST_KNOWN = 256
 
-_VARIABLE = re.compile(r"(?i)(API|ACCESS|SECRET)_?KEY|_TOKEN($|_BEDROCK)|SECRET$|PASSWORD$")
+_VARIABLE = re.compile(
+    r"(?i)(API|ACCESS|SECRET|OPENAI|ANTHROPIC|GEMINI|SUBSCRIPTION)_?KEY"
+    r"|_TOKEN($|_BEDROCK)|SECRET$|PASSWORD$"
+)
 _HEADER = re.compile(r"(?i)auth(?!or\b)|key|token|secret|password|credential|(?<![a-z])sig")
 # Narrower than for headers, since `pageToken` and the like are part of what a request asks for.
 _PARAMETER = re.compile(
@@ -42,6 +45,9 @@ _ARMOURED_LINE = re.compile(r"(?<![A-Za-z0-9+/])(?:[A-Za-z0-9+/=]{16,}|n?MI[A-Za
 _ARMOUR_HEADERS = 400  # characters before the first line of the key itself
 _LINE_PREFIX = 24  # characters between two lines, for line numbers and indentation
 
+# The variables that the lab has covered with dummies for now, by who covered them.
+covered: dict[object, dict[str, str]] = {}
+
 
 def is_credential_parameter(name: str) -> bool:
     return bool(_PARAMETER.fullmatch(name))
@@ -53,7 +59,8 @@ class Secrets:
     def __init__(self, rules: Sequence[Finder] = ()) -> None:
         self._rules = rules
         self._known: dict[str, None] = {}
-        for name, value in os.environ.items():
+        hidden = [pair for each in list(covered.values()) for pair in each.items()]
+        for name, value in [*os.environ.items(), *hidden]:
             is_setting = value.startswith(("/", "http")) or _is_words(value)
             if _VARIABLE.search(name) and (name.endswith(("API_KEY", "_TOKEN")) or not is_setting):
                 self.add(value)
@@ -61,7 +68,8 @@ class Secrets:
     def add(self, secret: str, shortest: int = _SHORTEST) -> None:
         secret = secret.strip()
         if len(secret) >= shortest and secret not in self._known:
-            forms = dict.fromkeys([secret, quote(secret, safe="", errors="replace")])
+            quoted = quote(secret, safe="", errors="replace")
+            forms = dict.fromkeys([secret, quoted, secret.replace("/", "\\/")])
             # Replaced and not changed, since another thread may be reading it.
             self._known = dict(list(self._known.items())[-_MOST_KNOWN:]) | forms
 

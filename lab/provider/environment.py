@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import ClassVar
 
+from lab import credentials
 from lab.dialects.vendors import ALWAYS, KEY_VARIABLES, ON_REQUEST, Vendor
 
 Changes = dict[str, str | None]  # None takes a variable away
@@ -56,6 +57,7 @@ class Applied:
         self.changes = changes
         self._before = {name: os.environ.get(name) for name in changes}
         self._open.append(self)
+        credentials.covered[self] = {name: old for name, old in self._before.items() if old}
         self.apply()
 
     def apply(self) -> None:
@@ -65,6 +67,9 @@ class Applied:
     def undo(self, only_untouched: bool = False) -> None:
         later = self._open[self._open.index(self) + 1 :]
         self._open.remove(self)
+        uncovered = credentials.covered.pop(self)
+        for each in later:
+            credentials.covered[each] = credentials.covered[each] | uncovered
         for name, value in self._before.items():
             if heir := next((each for each in later if name in each._before), None):
                 heir._before[name] = value

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import lab
 from tests.kit import DIALECTS, Sdk, chat, post, said
 from tests.upstream import Answer, recording, replaying, saying, upstream
 
@@ -142,3 +143,12 @@ def test_the_bytes_around_a_mask_stay_as_they_were():
         post(scope.base_url, None, "files/f1", method="GET")
     with replaying() as scope:
         assert post(scope.base_url, None, "files/f1", method="GET").data == body % b"[redacted]"
+
+
+@pytest.mark.parametrize("name", ["OPENAI_API_KEY", "AZURE_OPENAI_KEY", "APIM_SUBSCRIPTION_KEY"])
+def test_a_key_is_known_though_a_dummy_covers_it(name, monkeypatch):
+    key = "q7Lm2/Xv9Rt4Bn6Kp1Wd8Hs3"
+    monkeypatch.setenv(name, key)
+    with lab.serve("runaway"), lab.serve({"turns": [{"say": "Hi."}]}) as llm:
+        ask(llm, key + " or " + key.replace("/", "\\/"))
+    assert "Xv9Rt4" not in llm.trace + llm.transcript
