@@ -71,7 +71,11 @@ class Recorder:
         event = capture.to_event(response, seq)
         is_work = request.route.operation not in ("list_models", "get_model")
         if self.file and is_work and not self.has_success and 200 <= response.status < 300:
-            self.has_success = not capture.parse_response(request.route.dialect, event).error
+            parsed = capture.parse_response(request.route.dialect, event)
+            # A gateway's sign-in page is a 200 too.
+            is_reply = parsed.whole or parsed.is_pending or parsed.reply.text or parsed.reply.calls
+            is_answer = request.route.operation != "reply" or bool(is_reply)
+            self.has_success = is_answer and not parsed.error
         if is_live:
             self._charge(request, event)
         stored = self.add(event, run_id)

@@ -7,7 +7,7 @@ import pytest
 
 from lab.trace import files
 from tests.kit import AGENT, chat, lab, started
-from tests.upstream import recording, refusing, run_pytest, saying, upstream
+from tests.upstream import Answer, recording, refusing, run_pytest, saying, upstream
 
 
 def good_recording(path="t.jsonl"):
@@ -216,3 +216,11 @@ def test_a_report_never_takes_the_place_of_a_trace(command):
     ran = lab(*command)
     assert (ran.returncode, Path("t.jsonl").read_bytes()) == (2, old)
     assert "is a trace, so it is not replaced" in ran.stderr
+
+
+def test_a_sign_in_page_is_no_success():
+    old = good_recording()
+    page = Answer([b"<html>Sign in</html>"], "text/html")
+    record(page, "--", "sh", "-c", '"$@"; true', "sh", *AGENT)
+    assert Path("t.jsonl").read_bytes() == old
+    assert Path("t.jsonl.partial").exists()
