@@ -37,7 +37,7 @@ def serve(
     if control:
         from lab.provider.control import Control
 
-        Control(server)
+        Control(server, strict)
     tracing = Tracing(file=trace, redact=redact or (), max_requests=None, report=flags.report)
     foreground.serve_until_stopped(
         server, Scope.of_scripts(scripts or ["plan"], options, tracing), strict

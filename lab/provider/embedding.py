@@ -49,7 +49,11 @@ class Embedder:
                 lambda: [embeddings.vector(each, asked.dimensions) for each in asked.inputs]
             )
             response = delivery.plain(codec.render_response(asked, vectors, size), fault)
-            response.usage, response.charge = Usage(size), _TARIFF.charge
+            by_model = self._script.prices_by_model
+            tariff = self._script.tariff_for(asked.model) if by_model else _TARIFF
+            response.usage, response.charge = Usage(size), tariff.charge
+            if tariff.guess:
+                response.warnings = (*response.warnings, tariff.guess)
         if fault:
             self._fired.add(id(fault))
             response.headers[capture.FAULT_HEADER] = fault.name

@@ -54,7 +54,10 @@ class Coverage:
             if turn is None:
                 continue
             if index and not is_entered:
-                yield f"{place(index)} was never played: no request met its `when`. {_ADVICE}"
+                yield (
+                    f"{place(index)} was never played: no request met its `when`. "
+                    "If that is meant, mark each of its steps `optional: true`."
+                )
                 return
             why = (
                 "was asked for, but its reply never got through"

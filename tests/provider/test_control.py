@@ -167,7 +167,6 @@ def test_lab_serve_control_serves_it(strict_api):
     assert strict_api("DELETE").status == 200
 
 
-@pytest.mark.xfail(strict=True, reason="lab/cli/serve.py does not pass --strict on")
 def test_a_strict_server_makes_strict_scopes(strict_api):
     chat(made(strict_api, "b", script=TWO))
     assert strict_api("DELETE", "b").status == 409
