@@ -1,6 +1,8 @@
 """The tables of `lab tables`."""
 
 import asyncio
+import importlib.util
+import sys
 import tempfile
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from pathlib import Path
@@ -13,6 +15,7 @@ from lab.experiments import (
     crashes,
     live,
     long_work,
+    mcp_orders,
     orders,
     provider_effects,
     tool_use,
@@ -37,6 +40,7 @@ EXPERIMENTS: dict[str, Callable[[ExperimentContext], Coroutine[None, None, Table
     "cache": provider_effects.cache,
     "acceptance": acceptance.acceptance,
     "timeouts": orders.timeouts,
+    "mcp": mcp_orders.mcp,
     "handoff": long_work.handoff,
     "crashes": crashes.crashes,
     "live": live.live,
@@ -48,7 +52,11 @@ def run(names: Sequence[str], model: str | None = None) -> Iterator[Table]:
     for name in names:
         if name not in EXPERIMENTS:
             raise LabError(unknown("table", name, EXPERIMENTS))
+    usual = [name for name in EXPERIMENTS if name not in _BY_NAME_ONLY]
+    if not (names or importlib.util.find_spec("mcp")):
+        usual.remove("mcp")
+        print("lab: the table mcp is left out, as it needs the extra `mcp`", file=sys.stderr)
     with tempfile.TemporaryDirectory() as folder, Server() as server:
         experiment = ExperimentContext(server, Path(folder).resolve(), model)
-        for name in names or [name for name in EXPERIMENTS if name not in _BY_NAME_ONLY]:
+        for name in names or usual:
             yield asyncio.run(EXPERIMENTS[name](experiment))

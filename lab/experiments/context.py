@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import msgspec
 
-from lab.harness import DEMO_TOOLS, Harness, Result, Settings, Tool, demo, journal
+from lab.harness import DEMO_TOOLS, Harness, McpServer, Result, Settings, Tool, demo, journal
 from lab.harness.client import Client
 from lab.harness.clock import Clock
 from lab.jsontext import Object
@@ -70,6 +70,7 @@ class ExperimentContext:
         on_event: Callable[[events.Event], None] | None = None,
         client: Callable[[str, str], Client] = Client,
         clock: Clock | None = None,
+        mcp: Sequence[McpServer] = (),
     ) -> Harness:
         return Harness(
             tools,
@@ -81,6 +82,7 @@ class ExperimentContext:
             on_event=on_event,
             client=client,
             clock=clock,
+            mcp=mcp,
         )
 
     async def run(

@@ -4,15 +4,28 @@ Run as a module, it plays one life of a run and dies by SIGKILL.
 """
 
 import asyncio
+import functools
 import os
+import secrets
 import signal
 import sys
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from lab.errors import LabError
-from lab.harness import Harness, Result, Settings, Tool, ToolContext, journal, subagent, tool
+from lab.harness import (
+    Harness,
+    McpServer,
+    Result,
+    Settings,
+    Tool,
+    ToolContext,
+    journal,
+    subagent,
+    tool,
+)
 from lab.harness.journal import Journal
 from lab.jsontext import as_object, as_text
 
@@ -32,6 +45,10 @@ class Fuse:
     kills: bool = False
     passed: list[str] = field(default_factory=list)
     lose_unsynced: Callable[[], None] = lambda: None
+
+    @property
+    def is_blown(self) -> bool:
+        return self.at is not None and len(self.passed) > self.at
 
     def point(self, name: str, last_act: Callable[[], object] = lambda: None) -> None:
         self.passed.append(name)
@@ -66,16 +83,19 @@ def fused(kind: type[Journal], fuse: Fuse) -> Callable[[Path], Journal]:
 
 
 class World:
-    """Each effect is a file, so what happened is known without asking the harness."""
+    """Each effect is a file, or known to the MCP server, so what happened needs no asking."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(
+        self, folder: Path, mcp_url: str = "", remote: Callable[[], list[str]] = list
+    ) -> None:
+        self.folder, self.mcp_url, self._remote_effects = folder, mcp_url, remote
         self.runs = folder / "runs"
         for name in ("effects", "approvals"):
             (folder / name).mkdir(parents=True, exist_ok=True)
 
     def effects(self) -> list[str]:
-        return sorted(path.stem for path in (self.folder / "effects").iterdir())
+        own = (path.stem for path in (self.folder / "effects").iterdir())
+        return sorted([*own, *self._remote_effects()])
 
     def approved(self) -> set[str]:
         return {path.name for path in (self.folder / "approvals").iterdir()}
@@ -83,16 +103,18 @@ class World:
     def has_key(self, key: str) -> bool:
         return any(path.read_text() == key for path in (self.folder / "effects").iterdir())
 
+    def _commit(self, label: str, context: ToolContext, fuse: Fuse) -> str:
+        fuse.point("before an effect")
+        draft = self.folder / f"draft.{secrets.token_hex(4)}"
+        draft.write_text(context.operation_id)
+        fuse.point("during an effect")
+        draft.rename(self.folder / "effects" / f"{label}{draft.suffix}")
+        fuse.point("after an effect")
+        fuse.point("power lost after an effect", lambda: fuse.lose_unsynced())
+        return f"Did {label}."
+
     def tools(self, fuse: Fuse) -> list[Tool]:
-        def commit(label: str, context: ToolContext) -> str:
-            fuse.point("before an effect")
-            draft = self.folder / "draft"
-            draft.write_text(context.operation_id)
-            fuse.point("during an effect")
-            draft.rename(self.folder / "effects" / f"{label}.{len(self.effects())}")
-            fuse.point("after an effect")
-            fuse.point("power lost after an effect", lambda: fuse.lose_unsynced())
-            return f"Did {label}."
+        commit = functools.partial(self._commit, fuse=fuse)
 
         async def find(label: str, context: ToolContext) -> str | None:
             return f"Did {label}." if self.has_key(context.operation_id) else None
@@ -113,7 +135,26 @@ class World:
         async def blind(label: str, context: ToolContext) -> str:
             return commit(label, context)
 
-        return [look, keyed, gated, blind, subagent("helper", "", [gated, keyed], system="helper")]
+        looked_up, begun = threading.Event(), set[str]()
+
+        async def find_late(label: str, context: ToolContext) -> str | None:
+            found = await find(label, context)
+            if context.operation_id in begun:
+                looked_up.set()
+            return found
+
+        @tool(timeout=0.005, lookup=find_late)
+        def late(label: str, context: ToolContext) -> str:
+            """Outlives its timeout, and takes effect just after a look-up has found nothing."""
+            begun.add(context.operation_id)
+            while not (looked_up.wait(0.001) or fuse.is_blown):
+                pass
+            if not fuse.is_blown:  # else its process is gone
+                self._commit(label, context, Fuse())
+            return f"Did {label}."
+
+        helper = subagent("helper", "", [gated, keyed], system="helper")
+        return [look, keyed, gated, blind, late, helper]
 
     async def live(
         self, base_url: str, settings: Settings, fuse: Fuse, kind: type[Journal] = Journal
@@ -126,6 +167,7 @@ class World:
             api_key="",
             workspace=self.folder,
             runs=self.runs,
+            mcp=[McpServer("shop", self.mcp_url, trust=True)] if self.mcp_url else [],
             journal=fused(kind, fuse),
         )
         run_id = self.run_id()
@@ -164,6 +206,5 @@ class World:
 
 
 if __name__ == "__main__":
-    asyncio.run(
-        World(Path(sys.argv[1])).live(sys.argv[2], Settings(), Fuse(int(sys.argv[3]), True))
-    )
+    folder, mcp_url, base_url, at = sys.argv[1:]
+    asyncio.run(World(Path(folder), mcp_url).live(base_url, Settings(), Fuse(int(at), True)))

@@ -18,9 +18,9 @@ from lab.experiments.context import CASE, ExperimentContext
 from lab.experiments.crash_world import UNWANTED, Crash, Fuse, World
 from lab.harness import Result, Settings, journal
 from lab.harness.journal import Journal
-from lab.jsontext import Object
+from lab.jsontext import Object, as_object, as_text
 from lab.report.table import Column, Table
-from lab.trace import events
+from lab.trace import events, tool_calls
 
 _EARLY_RECOVERY = 13  # points that cover a resume, a reconciliation and the next dispatch
 
@@ -55,6 +55,16 @@ SCENARIOS = {
             "branches": [{"when": {"system": "helper"}, "turns": _turns(_do("gated", "gated-a"))}],
         }
     ),
+    "outliving a timeout": Scenario({"turns": _turns(_do("late", "a"))}),
+    "MCP calls and tasks": Scenario(
+        {
+            "turns": _turns([_do("order", "gated-a"), _do("build", "b")]),
+            "tools": {
+                "order": {},
+                "build": {"task": True, "annotations": {"destructiveHint": False}},
+            },
+        }
+    ),
     "compaction": Scenario(
         {"turns": _turns("look", _do("keyed", "a"), "look")},
         Settings(context_limit=200, handoff=True),
@@ -80,12 +90,10 @@ async def sweep(
 ) -> Sweep:
     settings = replace(scenario.settings, backoff=0)
     url, listing, found = experiment.server.base_url, Fuse(), Sweep()
-    experiment.serve(scenario.script)
-    calm = World(experiment.new_path())
+    calm = _world(experiment, scenario)
     await calm.live(url, settings, listing, kind)
     for first, second, by_signal in _trials(listing.passed, kills, thorough):
-        experiment.serve(scenario.script)
-        world = World(experiment.new_path())
+        world = _world(experiment, scenario)
         crashed = 0
         try:
             if by_signal:
@@ -109,6 +117,16 @@ async def sweep(
         ]
         shutil.rmtree(world.folder)
     return found
+
+
+def _world(experiment: ExperimentContext, scenario: Scenario) -> World:
+    scope = experiment.serve(scenario.script)
+
+    def remote_effects() -> list[str]:
+        effects = tool_calls.effects(scope.trace())
+        return [as_text(as_object(each.arguments)["label"]) for each in effects]
+
+    return World(experiment.new_path(), scope.mcp_url if scope.has_tools else "", remote_effects)
 
 
 def _trials(
@@ -136,7 +154,7 @@ async def _crashes(
 
 
 async def _killed(world: World, url: str, at: int) -> None:
-    arguments = ("-m", crash_world.__name__, str(world.folder), url, str(at))
+    arguments = ("-m", crash_world.__name__, str(world.folder), world.mcp_url, url, str(at))
     child = await asyncio.create_subprocess_exec(sys.executable, *arguments)
     if await child.wait() != -signal.SIGKILL:
         raise RuntimeError(f"the process did not die by SIGKILL at point {at}")
@@ -157,6 +175,10 @@ def _violations(world: World, result: Result, expected: list[str]) -> Iterator[s
     answered = Counter((e.run_id, e.call_id) for e in recorded if isinstance(e, events.ToolResult))
     if asked != answered:
         yield "a call was not answered exactly once"
+    tasks = {(e.run_id, e.call_id): e.seq for e in recorded if isinstance(e, events.TaskStarted)}
+    for start in (event for event in recorded if isinstance(event, events.ToolStart)):
+        if start.seq > tasks.get((start.run_id, start.call_id), start.seq):
+            yield f"{start.name} was called again, though its task was known"
     if result.status != "completed":
         yield f"the run ended as {result.status}: {result.reason}"
 

@@ -41,6 +41,7 @@ class McpEndpoint:
         self.toolbox = toolbox
         self._tasks: Recent[str, list[Object]] = Recent(limits.SCOPES)  # the states still to come
         self._tasks_made = 0
+        self.holds_tasks = False  # while it is set, no task ends
 
     def respond(self, data: bytes, headers: Mapping[str, str], record: Record) -> HttpResponse:
         sent = jsontext.loads_or(data, None)
@@ -115,7 +116,7 @@ class McpEndpoint:
             raise _RpcError(_PARAMS, "Unknown task.")
         if method != "tasks/get":
             return {}  # the effect came with the call, so it is too late to cancel
-        return states.pop(0) if states[1:] else states[0]
+        return states.pop(0) if states[1:] and not self.holds_tasks else states[0]
 
     def _listing(self) -> Object:
         return {"tools": [tool.listed(name) for name, tool in self.toolbox.tools.items()]}

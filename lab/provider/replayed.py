@@ -3,22 +3,28 @@
 import functools
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+
+import msgspec
 
 from lab.conversation import Conversation, Reasoning, Reply, Usage
 from lab.dialects.wire import HttpResponse, StampedReply
 from lab.errors import LabError, ScriptError
 from lab.provider import delivery, finishing
+from lab.provider.mcp import McpEndpoint
 from lab.provider.source import HttpRequest, LiveResponse, Source, Unplayed
+from lab.provider.toolbox import Toolbox
 from lab.script import fit, turns
 from lab.script.faults import KINDS, Fault
 from lab.script.model import Script
 from lab.script.respond import ScriptedTurn
 from lab.script.schedule import Schedule
 from lab.script.schema import Pinned
+from lab.script.tools import ScriptedTool
 from lab.trace import advice, capture, lineage
-from lab.trace.exchanges import Exchange
+from lab.trace.events import McpCall
+from lab.trace.exchanges import Exchange, Trace, counted
 from lab.trace.playback import Asked, Playback
 
 _REMEDY = (
@@ -37,6 +43,14 @@ class ReplayOptions:
     updates: bool = False  # it takes the recorded one's place
 
 
+def _tools_of(trace: Trace) -> McpEndpoint | None:
+    try:
+        tools = msgspec.convert(trace.header.tools, dict[str, ScriptedTool])
+    except msgspec.ValidationError as error:
+        raise LabError(f"{trace.name}, line 1: damaged tools: {error}") from None
+    return McpEndpoint(Toolbox(tools)) if tools else None
+
+
 class Replayed(Source):
     """It reaches an upstream only if it is given one, for the requests that were not recorded."""
 
@@ -46,6 +60,7 @@ class Replayed(Source):
         self._playback, self._options, self._upstream = playback, options, upstream
         self.takes_any_path = playback.trace.header.format > 1
         self.is_live = upstream is not None
+        self.tools = _tools_of(playback.trace)
         self.has_changed = False
         self.may_hold_secret = False
         self._unseen = advice.Unseen()
@@ -86,6 +101,8 @@ class Replayed(Source):
         # An agent may give up at a spoiled reply, and it must at an error that lasts.
         errors = self._left_before(lambda fault: _spoils_content(fault) or _blocks(fault))
         gaps += [] if errors else self._left_before(_blocks)
+        if not (errors or self._spoiled or self._options.updates):
+            errors += self._other_effects()
         return Unplayed(errors + gaps, []) if self._options.strict else Unplayed(errors, gaps)
 
     def _left_before(self, may_stop: Callable[[Fault], bool]) -> list[str]:
@@ -99,9 +116,18 @@ class Replayed(Source):
         left = self._playback.left_over(lambda e: e in self._spoiled or e.request.seq > end)
         return [left] if left and not self._upstream else []
 
+    def _other_effects(self) -> Iterator[str]:
+        """The requests do not show how often the agent ran one of the script's tools."""
+        trace = self._playback.trace
+        was = Counter(each.name for each in trace.events if isinstance(each, McpCall) and each.ran)
+        now = self.tools.toolbox.ran if self.tools else was
+        for name in sorted(name for name in was | now if was[name] != now[name]):
+            ran = counted(now[name], "time")
+            yield f"{trace.name}: the tool {name} ran {ran}, and {was[name]} in the recording"
+
     @property
     def is_as_recorded(self) -> bool:
-        return not (self.has_changed or self._playback.unplayed)
+        return not (self.has_changed or self._playback.unplayed or any(self._other_effects()))
 
     def _played(self, exchange: Exchange) -> HttpResponse:
         response = self._playback.play(exchange)

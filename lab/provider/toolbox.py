@@ -19,6 +19,7 @@ class Toolbox:
         self.tools = scripted
         self._faults = {name: tool.fault_list() for name, tool in scripted.items()}
         self._calls: Counter[str] = Counter()
+        self.ran: Counter[str] = Counter()
 
     def call(self, name: str, arguments: Object) -> McpCall:
         tool = self.tools[name]
@@ -36,6 +37,7 @@ class Toolbox:
         def fill(text: str) -> str:
             return PLACEHOLDER.sub(lambda at: tools.text_of(arguments.get(at[1], at[0])), text)
 
+        self.ran[name] += 1
         call.ran, call.result = True, tools.text_of(map_strings(tool.result, fill))
         return call
 

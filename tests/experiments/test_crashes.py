@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from lab.experiments.crashes import Scenario, crashes, sweep
+from lab.experiments.crashes import SCENARIOS, Scenario, crashes, sweep
 from lab.harness.journal import Journal
 from lab.trace import events
 from tests.kit import ROOT
@@ -54,3 +54,9 @@ class LosesTheSecondCall(Journal):
 async def test_the_sweep_catches_a_broken_harness(testbed, mutant, words):
     found = await sweep(testbed, TWO_WRITES, mutant, thorough=False)
     assert any(words in each for each in found.violations)
+
+
+async def test_the_sweep_catches_a_harness_that_forgets_a_running_tool(testbed, monkeypatch):
+    monkeypatch.setattr("lab.harness.still_running.is_running", lambda *_: False)
+    found = await sweep(testbed, SCENARIOS["outliving a timeout"], thorough=False)
+    assert any("a was done" in each for each in found.violations)

@@ -44,6 +44,12 @@ EXPECTED = {
         "orders": [2, 1, 1, 1, 1],
         "status": ["completed"] * 3 + ["interrupted", "completed"],
     },
+    "mcp": {
+        "orders": [0, 1, 1, 1, 0],
+        "asked": [True] + [False] * 4,
+        "tool_runs": [0, 1, 1, 1, 1],
+        "answer": [None, "Ordered.", None, "Ordered.", "It failed."],
+    },
     "handoff": {"repeated": [4, 0, 2], "migrated": [6, 6, 6]},
 }
 

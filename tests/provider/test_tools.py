@@ -10,7 +10,7 @@ from mcp.shared.exceptions import MCPError
 
 import lab as looplab
 from lab import LabError, ToolCall
-from tests.kit import LAB, lab, lines_of, post, script_of
+from tests.kit import LAB, chat, lab, lines_of, post, script_of
 
 ORDER = {"type": "object", "properties": {"order_id": {"type": "string"}}, "required": ["order_id"]}
 TOOLS = {
@@ -157,3 +157,24 @@ def test_the_harness_uses_a_scripts_tools_and_polls_its_task():
     assert ran.returncode == 0, ran.stderr
     kinds = [each["type"] for each in lines_of("t.jsonl")]
     assert kinds[kinds.index("tool_start") :][:3] == ["tool_start", "task_started", "tool_result"]
+
+
+def test_a_replay_serves_the_tools_and_fails_if_one_runs_more_often():
+    def agent(llm, times):
+        chat(llm.base_url)
+        for _ in range(times):
+            rpc(llm.mcp_url, "tools/call", name="pay")
+
+    twice = pytest.raises(
+        LabError, match=r"^t.jsonl: the tool pay ran 2 times, and 1 in the recording$"
+    )
+    with (
+        twice,
+        looplab.serve({"turns": [{"say": "Hi."}], "tools": {"pay": {}}}, trace="t.jsonl") as llm,
+    ):
+        agent(llm, 1)
+        llm.replay("t.jsonl")
+        agent(llm, 1)
+        llm.replay("t.jsonl")
+        agent(llm, 2)
+    assert "pay: {}" in lab("script", "t.jsonl").stdout

@@ -63,7 +63,7 @@ def as_script(trace: Trace, keeps_usage: bool = False) -> Written:
     nodes = _without_own_refusals(nodes) or nodes
     threads = lineage.threads(nodes)
     main = max(threads, key=len)
-    head = _head(trace, nodes, main)
+    head = _head(trace, nodes, main) | ({"tools": trace.header.tools} if trace.header.tools else {})
     branches = _branches(main, threads)
     while True:
         script = head | _body(branches, keeps_usage)
