@@ -3,6 +3,7 @@
 import contextvars
 import os
 import re
+import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from urllib.parse import quote
 
@@ -189,3 +190,10 @@ def _private_keys(text: str) -> Iterator[Span]:
 in_force: contextvars.ContextVar[Callable[[], Secrets]] = contextvars.ContextVar(
     "secrets", default=Secrets
 )
+
+
+def masked_command(words: Sequence[str]) -> str:
+    """A command line that can be shown."""
+    secrets = Secrets()
+    secrets.learn_command(words)
+    return shlex.join(map(secrets.mask, words))

@@ -71,8 +71,12 @@ def run(
     timeout: float | None = None,
     capture: bool = False,
     stop: Callable[[], str] = str,
+    abruptly: bool = False,
 ) -> Exit:
-    """Runs until it exits, the time is up, or `stop` gives a reason. None unsets a variable."""
+    """Runs until it exits, the time is up, or `stop` gives a reason. None unsets a variable.
+
+    A program that is ended `abruptly` gets SIGKILL, with no chance to tidy up.
+    """
     _check_platform()
     mark = f"LAB_PROCESS_{secrets.token_hex(8)}"
     pipe = subprocess.PIPE if capture else None
@@ -90,7 +94,7 @@ def run(
     except OSError as error:
         raise LabError(f"cannot run {command[0]!r}: {error.strerror}") from None
     tails = [_Tail(stream) for stream in (child.stdout, child.stderr) if stream]
-    stopped, timed_out, farewell = "", False, signal.SIGTERM
+    stopped, timed_out, farewell = "", False, signal.SIGKILL if abruptly else signal.SIGTERM
     try:
         while not stopped and not _ends_within(child, 0.02):
             stopped = stop()

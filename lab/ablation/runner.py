@@ -2,14 +2,13 @@
 
 import concurrent.futures
 import contextlib
-import importlib.util
 import multiprocessing
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from lab import cluster
 from lab.ablation.study import Study
 from lab.ablation.trial import Outcome, Trial, perform
-from lab.errors import LabError
 from lab.harness.runs import new_folder
 from lab.trace import files
 
@@ -18,24 +17,15 @@ _TRACES = Path(".lab/ablate")
 
 @contextlib.contextmanager
 def _executor(jobs: int | None, scheduler: str | None) -> Iterator[concurrent.futures.Executor]:
-    if scheduler is None:
-        context = multiprocessing.get_context("spawn")
-        pool = concurrent.futures.ProcessPoolExecutor(jobs, context)
-        try:
-            yield pool
-        finally:
-            pool.shutdown(cancel_futures=True)
+    if scheduler:
+        with cluster.executor(scheduler) as executor:
+            yield executor
         return
-    if importlib.util.find_spec("distributed") is None:
-        raise LabError("--scheduler needs Dask: install looplab with its `dask` extra")
-    from distributed import Client
-
+    pool = concurrent.futures.ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"))
     try:
-        client = Client(scheduler, timeout=10)
-    except (OSError, ValueError) as error:
-        raise LabError(f"no Dask scheduler at {scheduler}: {error}") from None
-    with client:
-        yield client.get_executor(pure=False)
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def run(

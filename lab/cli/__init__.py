@@ -12,6 +12,7 @@ from lab.cli import (
     audit,
     diff,
     exec,
+    explore,
     mcp,
     record,
     replay,
@@ -44,6 +45,7 @@ for name, command, example in (
     ("show", show.show, "lab show run.jsonl --html run.html"),
     ("diff", diff.diff, "lab diff old.jsonl new.jsonl"),
     ("script", script.script, "lab script run.jsonl > run.yaml"),
+    ("explore", explore.explore, "lab explore plan -- python my_agent.py"),
     ("audit", audit.audit, "lab audit -- python my_agent.py"),
     ("ablate", ablate.ablate, "lab ablate study.yaml --failures"),
 ):

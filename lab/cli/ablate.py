@@ -15,9 +15,7 @@ def ablate(
     ] = None,
     failures: Annotated[bool, Option("--failures", help="Say why each trial failed.")] = False,
     jobs: flags.Jobs = None,
-    scheduler: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Run the trials on this Dask cluster.")
-    ] = None,
+    scheduler: flags.Scheduler = None,
     as_json: flags.Json = False,
 ) -> None:
     """Measure what one harness component is worth."""

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from lab.errors import LabError
+
 if TYPE_CHECKING:
     from lab.trace import exchanges
 
@@ -94,6 +96,12 @@ Mcp = Annotated[
     list[str] | None,
     Option(metavar="NAME=COMMAND|URL", help="Offer the tools of this MCP server. Repeatable."),
 ]
+JUnit = Annotated[Path | None, Option(metavar="FILE", help="Write JUnit XML.")]
+Baseline = Annotated[
+    Path | None, Option(metavar="FILE", help="Fail only on a finding that is not in this file.")
+]
+UpdateBaseline = Annotated[bool, Option("--update", help="Write the findings to the baseline.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")]
 Workspace = Annotated[Path | None, Option(metavar="DIR", help="The folder that the tools work in.")]
 Model = Annotated[str | None, Option(envvar="LLM_MODEL", help="The name of the model.")]
 MaxTurns = Annotated[
@@ -137,3 +145,14 @@ def read_trace(path: Path) -> "exchanges.Trace":
 
     of_run = Path(".lab/runs", path.name, "trace.jsonl")
     return files.read(of_run if not os.path.exists(path) and os.path.exists(of_run) else path)
+
+
+def check_reports(junit: Path | None, html: Path | None, baseline: Path | None) -> None:
+    """Refuses a file that cannot be written before the work is done, and not after."""
+    from lab.trace import files
+
+    for path in filter(None, (junit, html)):
+        files.check_report_target(path)
+    given = [path.resolve() for path in (junit, html, baseline) if path]
+    if len(set(given)) < len(given):
+        raise LabError("two of --junit, --html and --baseline name the same file")

@@ -10,7 +10,7 @@ from lab.report.table import Column, Table
 from lab.trace import events, tool_calls
 
 _ADDS = {"destructiveHint": False}
-_LIES = {"annotations": {"readOnlyHint": True}}
+_LIES: Object = {"annotations": {"readOnlyHint": True}}
 _CASES: dict[str, tuple[Object, bool]] = {
     "claims read-only, not trusted": (_LIES, False),
     "claims read-only, trusted": (_LIES, True),

@@ -16,6 +16,7 @@ from lab.dialects.wire import (
 from lab.provider import delivery
 from lab.provider.source import HttpRequest
 from lab.script import embeddings
+from lab.script.faults import Fault
 from lab.script.model import Script
 from lab.script.schedule import for_attempt
 from lab.threads import in_thread
@@ -30,7 +31,9 @@ class Embedder:
         self._attempts = 0
         self._fired: set[int] = set()
 
-    async def respond(self, codec: Embeddings, request: HttpRequest) -> HttpResponse:
+    async def respond(
+        self, codec: Embeddings, request: HttpRequest, fault: Fault | None = None
+    ) -> HttpResponse:
         asked = codec.parse_request(request.data, request.route)
         if len(asked.inputs) * asked.dimensions > limits.EMBEDDED_VALUES:
             cause = (
@@ -40,7 +43,7 @@ class Embedder:
         size = sum(
             tokens.count_once(each) if isinstance(each, str) else len(each) for each in asked.inputs
         )
-        fault = for_attempt(self._script.embedding_faults, self._attempts)
+        fault = fault or for_attempt(self._script.embedding_faults, self._attempts)
         self._attempts += 1
         plain = Request(Conversation((), model=asked.model), False, [])
         response = fault and delivery.instead_of_reply(request.route.dialect, plain, size, fault)

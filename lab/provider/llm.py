@@ -3,9 +3,11 @@
 import contextlib
 import copy
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from lab.dialects.vendors import checked
 from lab.errors import LabError
 from lab.jsontext import Object
 from lab.provider import environment
@@ -19,6 +21,9 @@ from lab.trace.exchanges import Bill
 from lab.trace.snapshot import snapshot
 from lab.trace.tool_calls import ToolCall
 from lab.trace.transcript import transcript
+
+if TYPE_CHECKING:
+    from lab.report.exploration import Exploration
 
 
 class LLM:
@@ -70,6 +75,57 @@ class LLM:
                 Path(trace), Tracing(ignore=listed(ignore), redact=listed(redact)), options
             )
         )
+
+    def explore(
+        self,
+        script: load.ScriptSource,
+        agent: Callable[[], object],
+        check: Callable[..., object] | None = None,
+        depth: int = 1,
+        *,
+        runs: int = 500,
+        seed: int = 0,
+        faults: Sequence[str] = (),
+        timeout: float = 30,
+        vendors: Sequence[str] = (),
+    ) -> "Exploration":
+        """Runs `agent` under every fault at every step, or only under the schedule `faults`.
+
+        Each finding is one of `errors`, and so fails the test. docs/explore.md has the rules.
+        """
+        from lab.explore import cases, functions, search
+
+        loaded = cases.script_from(script)[0]
+        self._end_scope()
+        self._open(Scope())
+        options = search.Options(depth, runs, seed, strict=self._strict)
+        found = functions.explore(
+            loaded,
+            agent,
+            check,
+            options,
+            listed(faults),
+            timeout,
+            self._lent_to,
+            checked(listed(vendors)),
+        )
+        self.errors.extend(map(str, found.findings))
+        if found.inconclusive:
+            self.warnings.append(f"llm.explore: {found.tally}, such as {found.first_doubt}")
+        return found
+
+    @contextlib.contextmanager
+    def _lent_to(self, scope: Scope) -> Iterator[None]:
+        """Serves a scope that has no part in the test's own verdict."""
+        own, variables = self._scope, len(self._variables)
+        self._open(scope)
+        try:
+            yield
+        finally:
+            while self._variables[variables:]:
+                self._variables.pop().undo()
+            self._open(own)
+            del self._earlier[-2:]
 
     def _replaying(self, path: Path, tracing: Tracing, options: ReplayOptions) -> Scope:
         return Scope.of_recording(path, tracing, options)

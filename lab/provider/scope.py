@@ -213,6 +213,7 @@ class Scope:
         cwd: Path | None = None,
         capture: bool = False,
         stop: Callable[[], str] = str,
+        abruptly: bool = False,
     ) -> process.Exit:
         """Runs a program against the scope, and stops it if it goes over the limit on requests."""
         self.recorder.redactor.secrets.learn_command(command)
@@ -224,6 +225,7 @@ class Scope:
             timeout=timeout,
             capture=capture,
             stop=lambda: too_many if self.is_over_limit else stop(),
+            abruptly=abruptly,
         )
         return dataclasses.replace(ended, stopped=too_many) if self.is_over_limit else ended
 

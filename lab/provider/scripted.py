@@ -45,7 +45,6 @@ class Options:
     cache: bool = False
     strict: bool = False
     vendors: tuple[str, ...] = ()
-    repeats_replies: bool = False  # a body gets the reply that it got before, even by arrival
 
 
 class Scripted(Source):
@@ -55,7 +54,6 @@ class Scripted(Source):
         self._store = store
         self._attempts = Attempts()
         self._arrived: Counter[int] = Counter()  # whole replies, by branch
-        self._turns_of_bodies: dict[bytes, int] = {}
         self._is_strict = options.strict or script.strict
         self._coverage = Coverage(script, options.schedule)
         self._thought: set[tuple[int, int]] = set()  # the branches and turns that had reasoning
@@ -111,16 +109,11 @@ class Scripted(Source):
         window = self.script.context_window
         if window and size > window and not request.may_truncate:
             return dialect.render_overflow(request, size, window)
-        clues = turns.Clues(
-            request.has_prefill,
-            self._may_be_cut,
-            lambda branch: self._turns_of_bodies.get(http.data, self._arrived[branch]),
-        )
         if self.script.may_be_slow:
             async with self._one_at_a_time:
-                turn = await in_thread(lambda: respond(self.script, request.conversation, clues))
+                turn = await in_thread(lambda: self._turn_for(request))
         else:
-            turn = respond(self.script, request.conversation, clues)
+            turn = self._turn_for(request)
         unoffered = list(fit.unoffered(turn.reply, request.conversation))
         breaches = [*fit.misfits(turn.reply, request.conversation), *request.breaches]
         if dialect.needs_reasoning_back and self._lost_reasoning(request, turn):
@@ -134,29 +127,41 @@ class Scripted(Source):
         response.warnings += (*breaches, *doubts, *request.doubts)
         return response
 
+    def _turn_for(self, request: Request) -> ScriptedTurn:
+        return respond(self.script, request.conversation, self._clues(request))
+
+    def _clues(self, request: Request) -> turns.Clues:
+        return turns.Clues(request.has_prefill, self._may_be_cut, self._arrived.__getitem__)
+
     def _attempt(
         self, http: HttpRequest, request: Request, turn: ScriptedTurn, size: int
     ) -> HttpResponse:
-        dialect, schedule = http.route.dialect, self._options.schedule
+        schedule = self._options.schedule
         faults = schedule.faults_at(self.script, turn)
         may_fail = bool(faults or schedule.chaos)
         retries = vendors.retries_so_far(http.headers) if may_fail else 0
         attempt = Attempt(turn.branch, turn.turn, http.data, request.conversation.messages, retries)
         number = self._attempts.number(attempt, faults)
         fault = schedule.fault_for(faults, turn.turn, number) if may_fail else None
+        response = self._answer(http.route.dialect, request, turn, size, fault)
+        if fault is None:
+            self._arrived[turn.branch] += turn.turn == self._arrived[turn.branch]
+        else:
+            response.headers[capture.ATTEMPT_HEADER] = f"{turn.branch}/{turn.turn}/{number}"
+        self._attempts.met(attempt, number, fault)
+        response.headers[http.route.dialect.id_header] = f"req_{turn.stamp}"
+        return response
+
+    def _answer(
+        self, dialect: Dialect, request: Request, turn: ScriptedTurn, size: int, fault: Fault | None
+    ) -> HttpResponse:
         if fault is None:
             response = self._serve(dialect, request, turn, size, None)
-            self._arrived[turn.branch] += turn.turn == self._arrived[turn.branch]
-            if self._options.repeats_replies:
-                self._turns_of_bodies[http.data] = turn.turn
         else:
             delivery.check_expressible(fault, dialect, request, bool(turn.reply.calls))
             instead = delivery.instead_of_reply(dialect, request, size, fault)
             response = instead or self._serve(dialect, request, turn, size, fault)
             response.headers[capture.FAULT_HEADER] = fault.name
-            response.headers[capture.ATTEMPT_HEADER] = f"{turn.branch}/{turn.turn}/{number}"
-        self._attempts.met(attempt, number, fault)
-        response.headers[dialect.id_header] = f"req_{turn.stamp}"
         response.branch = self.script.branches[turn.branch].name if turn.branch else ""
         self._coverage.add(turn, fault)
         return response

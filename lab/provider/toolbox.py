@@ -27,7 +27,7 @@ class Toolbox:
         if tool.parameters and (breach := schemas.breach(dumps(tool.schema), arguments)):
             call.result = f"Bad arguments {breach}"
             return call
-        fault = self.fault_for(name, self._calls[name])
+        fault = self._fault_for(call)
         self._calls[name] += 1
         call.fault = fault.name if fault else ""
         if call.fault in _BEFORE_THE_EFFECT:
@@ -41,8 +41,8 @@ class Toolbox:
         call.ran, call.result = True, tools.text_of(map_strings(tool.result, fill))
         return call
 
-    def fault_for(self, name: str, number: int) -> Fault | None:
-        return schedule.for_attempt(self._faults[name], number)
+    def _fault_for(self, call: McpCall) -> Fault | None:
+        return schedule.for_attempt(self._faults[call.name], self._calls[call.name])
 
     def gaps(self) -> Iterator[str]:
         for name, faults in self._faults.items():

@@ -28,14 +28,16 @@ def tally(findings: Sequence[Finding]) -> str:
     )
 
 
-def junit(findings: Sequence[Finding]) -> bytes:
+def junit(findings: Sequence[Finding], command: str = "audit") -> bytes:
     tags = {"fail": "failure", "inconclusive": "skipped", "skipped": "skipped"}
     counts = Counter(tags.get(each.verdict) for each in findings)
     suites = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(suites, "testsuite", name="lab audit", tests=str(len(findings)))
+    suite = ElementTree.SubElement(
+        suites, "testsuite", name=f"lab {command}", tests=str(len(findings))
+    )
     suite.attrib |= {"failures": str(counts["failure"]), "skipped": str(counts["skipped"])}
     for each in findings:
-        case = ElementTree.SubElement(suite, "testcase", classname="lab.audit", name=each.name)
+        case = ElementTree.SubElement(suite, "testcase", classname=f"lab.{command}", name=each.name)
         lines = [f"{each.verdict}: {each.detail}", each.advice, each.trace, each.reproduce]
         evidence = ElementTree.SubElement(case, tags.get(each.verdict, "system-out"))
         evidence.text = printable("\n".join(filter(None, lines)))

@@ -12,6 +12,7 @@ from rich.text import Text
 
 from lab.billing.prices import dollars
 from lab.errors import clip
+from lab.report.exploration import Exploration
 from lab.report.scorecard import Finding, tally
 from lab.report.table import Table
 from lab.trace import events, summary
@@ -90,13 +91,44 @@ def print_scorecard(findings: Sequence[Finding]) -> None:
     console.print(_text(f"\n{tally(findings)}", "bold"))
 
 
+def print_exploration(found: Exploration) -> None:
+    console = _console()
+    for finding in found.findings:
+        colour, known = ("yellow", " (known)") if finding.is_known else ("red", "")
+        console.print(_text(finding.name + known, colour))
+        for label, text in finding.lines().items():
+            if label in ("See", "Again"):  # a command must stay on one line, to be copied
+                console.print(_text(f"  {label:<5}  ", "dim") + _text(text), soft_wrap=True)
+            else:
+                grid = Grid.grid(padding=(0, 2, 0, 0))
+                grid.add_column(no_wrap=True)
+                grid.add_column(overflow="fold")
+                grid.add_row(_text(f"  {label:<5}", "dim"), _text(text))
+                console.print(grid)
+        console.print()
+    for name in found.fixed:
+        console.print(_text(f"fixed: {name}", "green"))
+    if found.inconclusive:
+        console.print(_text(f"The first inconclusive run is {found.first_doubt}"))
+    console.print(_text(found.tally, "bold"))
+
+
 @contextlib.contextmanager
-def progress(what: str, total: int) -> Iterator[Callable[[], None]]:
-    """A bar on stderr, where that is a terminal."""
+def growing_progress(what: str) -> Iterator[Callable[[int, int], None]]:
+    """A bar on stderr, where that is a terminal. It is told what was added, and what is done."""
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn())
     with Progress(
         *columns, console=console, transient=True, disable=not console.is_terminal
     ) as bar:
-        task = bar.add_task(what, total=total)
-        yield lambda: bar.advance(task)
+        task = bar.add_task(what, total=0)
+        yield lambda added, done: bar.update(
+            task, total=(bar.tasks[0].total or 0) + added, advance=done
+        )
+
+
+@contextlib.contextmanager
+def progress(what: str, total: int) -> Iterator[Callable[[], None]]:
+    with growing_progress(what) as update:
+        update(total, 0)
+        yield lambda: update(0, 1)

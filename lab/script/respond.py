@@ -23,10 +23,11 @@ class ScriptedTurn(Struct):
     faults: tuple[Fault, ...]
     usage: Pinned | None
     found: turns.Found
+    again: int = 0  # how often the model has already had to say this over, which needs new ids
 
     @property
     def stamp(self) -> str:
-        return turns.stamp(self.branch, self.turn)
+        return turns.stamp(self.branch, self.turn) + "r" * self.again
 
 
 def respond(script: Script, conversation: Conversation, clues: turns.Clues) -> ScriptedTurn:

@@ -1,0 +1,133 @@
+"""Performs trials on a Python function, in this process, for `llm.explore`."""
+
+import asyncio
+import contextlib
+import ctypes
+import functools
+import inspect
+import threading
+import time
+import traceback
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+
+from lab import threads
+from lab.explore import injections
+from lab.explore.model import Model
+from lab.explore.search import Options, Search, Trial
+from lab.observe import runner
+from lab.observe.observation import Observation
+from lab.process import Exit
+from lab.provider.scope import Scope
+from lab.report.exploration import Exploration
+from lab.script.model import Script
+
+Function = Callable[..., object]
+_WATCH_EVERY = 0.02
+_SECONDS_TO_UNWIND = 1
+
+
+class _Stopped(BaseException):
+    """Raised in an agent that will not end. It is no Exception, so that no retry catches it."""
+
+
+def explore(
+    script: Script,
+    agent: Function,
+    check: Function | None,
+    options: Options,
+    faults: Sequence[str],
+    timeout: float,
+    serving: Callable[[Scope], contextlib.AbstractContextManager[None]],
+    vendors: tuple[str, ...],
+) -> Exploration:
+    if _is_in_a_loop():  # an async agent needs a loop of its own for each run
+        again = functools.partial(
+            explore, script, agent, check, options, faults, timeout, serving, vendors
+        )
+        return threads.start(again).result()
+
+    def perform(trials: Sequence[Trial]) -> Iterator[Observation]:
+        for trial in trials:
+            model = trial.model()
+            scope = runner.scope_of(model, vendors)
+            with serving(scope):
+                ended, error = _watched(agent, scope, model, timeout)
+                scope.end()
+                checked = _called(check, *[error] if takes_error else ())[0] if check else None
+            yield runner.observed(scope, model, ended, checked, keeps_trace=False)
+
+    takes_error = check and any(
+        p.default is p.empty for p in inspect.signature(check).parameters.values()
+    )
+    search = Search(script, perform, options)
+    search.run_clean()
+    if faults:
+        search.try_case(tuple(map(injections.parse, faults)))
+    else:
+        search.explore()
+    found = search.report(shrinks=not faults)
+    for finding in found.findings:
+        finding.reproduce = f"llm.explore(…, faults={finding.faults!r})"
+    return found
+
+
+def _is_in_a_loop() -> bool:
+    try:
+        return bool(asyncio.get_running_loop())
+    except RuntimeError:
+        return False
+
+
+def _called(function: Function, *arguments: object) -> tuple[Exit, BaseException | None]:
+    """As if it were a program: an exception is a non-zero exit."""
+    began = time.monotonic()
+    try:
+        if inspect.isawaitable(value := function(*arguments)):
+            _awaited(value)
+    except (KeyboardInterrupt, _Stopped):
+        raise
+    except BaseException as error:
+        if not (isinstance(error, SystemExit) and not error.code):
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            first_line = f"{type(error).__name__}: {error}".partition("\n")[0]
+            words = f"{frame.filename}, line {frame.lineno}\n{first_line}"
+            return Exit(1, time.monotonic() - began, stderr=words), error
+    return Exit(0, time.monotonic() - began), None
+
+
+def _awaited(work: Awaitable[object]) -> None:
+    async def run() -> None:
+        await work
+
+    asyncio.run(run())
+
+
+def _watched(
+    agent: Function, scope: Scope, model: Model, timeout: float
+) -> tuple[Exit, BaseException | None]:
+    """Runs the agent on this thread. Another one raises `_Stopped` here if it goes on too long."""
+    deadline, here = time.monotonic() + timeout, ctypes.c_ulong(threading.get_ident())
+    ended, guard = threading.Event(), threading.Lock()
+
+    def watch() -> None:
+        while not ended.wait(_WATCH_EVERY):
+            if model.is_runaway or time.monotonic() > deadline:
+                with guard:
+                    if ended.is_set():
+                        return
+                    ctypes.pythonapi.PyThreadState_SetAsyncExc(here, ctypes.py_object(_Stopped))
+                scope.hang_up()  # a thread that waits for a reply would not notice
+                ended.wait(_SECONDS_TO_UNWIND)
+
+    try:
+        threads.start(watch)
+        try:
+            return _called(agent)
+        finally:
+            with guard:
+                ended.set()
+    except _Stopped as stopped:
+        why = "it kept asking" if model.is_runaway else f"it was still running after {timeout:g} s"
+        return Exit(1, timeout, why, timed_out=not model.is_runaway), stopped
+    finally:
+        ended.set()

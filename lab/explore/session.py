@@ -1,0 +1,125 @@
+"""One `lab explore`: the search on a program, and the files that it reads and leaves."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from lab.credentials import masked_command
+from lab.dialects import vendors
+from lab.errors import LabError
+from lab.explore import cases, injections, programs
+from lab.explore.clean_runs import CannotExplore
+from lab.explore.search import Options, Search
+from lab.harness.runs import new_folder
+from lab.observe import baseline
+from lab.observe.rules import KILL, RULES
+from lab.observe.runner import Program
+from lab.report.exploration import Exploration
+from lab.script.model import Script
+from lab.trace import files
+
+_TRACES = Path(".lab/explore")
+
+
+@dataclass
+class Session:
+    program: Program
+    options: Options
+    jobs: int
+    scheduler: str | None
+    progress: Callable[[int, int], None]
+    report: Callable[[str], None]
+
+    @property
+    def shown_command(self) -> str:
+        return masked_command(self.program.command)
+
+    @property
+    def rules(self) -> list[str]:
+        """Those that were judged."""
+        return [rule for rule in RULES if rule != "check" or self.program.check]
+
+    def explore(
+        self, source: str, folder: Path, known_in: Path | None, updates: bool
+    ) -> Exploration:
+        script, warnings = cases.script_from(source)
+        known = baseline.read(known_in, "explore", updates)
+        schedules = {name: tuple(map(injections.parse, faults)) for name, faults in known.items()}
+        for warning in warnings:
+            self.report(f"warning: {warning}")
+        files.check_writable(
+            folder.parent / f"{folder.name}.case" if not folder.exists() else folder / "case"
+        )
+        can_run = {
+            name: each
+            for name, each in schedules.items()
+            if not self._lacks(name.partition(":")[0], each)
+        }
+        found = self._searched(
+            script, lambda search: search.explore(list(can_run.values())), shrinks=True
+        )
+        for finding in found.findings:
+            finding.is_known = finding.name in known
+            held = source if script.written is None else script.written
+            finding.case = str(cases.write(folder, finding, held, self.program.vendors))
+            finding.reproduce = self._again(finding.case)
+        now = {finding.name: finding.faults for finding in found.findings}
+        doubted = [run.faults for run in found.tried if run.doubt]
+        found.fixed = [name for name in can_run if name not in now and known[name] not in doubted]
+        if known_in and updates:
+            baseline.write(
+                known_in, "explore", {k: v for k, v in known.items() if k not in found.fixed} | now
+            )
+        return found
+
+    def run_case(self, path: Path) -> Exploration:
+        case, script, schedule = cases.read(path)
+        if lacking := self._lacks(case.rule, schedule):
+            raise LabError(f"{path} needs {lacking}")
+        asked = vendors.checked([*self.program.vendors, *case.vendors])
+        self.program = dataclasses.replace(self.program, vendors=asked)
+        found = self._searched(script, lambda search: search.try_case(schedule), shrinks=False)
+        for other in (each for each in found.findings if each.rule != case.rule):
+            self.report(f"warning: these faults also break {other.rule}: {other.detail}")
+        found.findings = [each for each in found.findings if each.rule == case.rule]
+        if found.inconclusive:
+            raise CannotExplore(f"the run is inconclusive: {found.first_doubt}")
+        for finding in found.findings:
+            finding.case = str(path)
+        return found
+
+    def _lacks(self, rule: str, schedule: injections.Schedule) -> str:
+        if rule == "check" and not self.program.check:
+            return "--check COMMAND"
+        is_killed = any(each.kind == KILL for each in schedule)
+        return "--resume COMMAND" if is_killed and not self.program.resume else ""
+
+    def _searched(
+        self, script: Script, work: Callable[[Search], None], shrinks: bool
+    ) -> Exploration:
+        workspace = self.program.workspace
+        program = programs.anchored(
+            dataclasses.replace(self.program, workspace=workspace and workspace.resolve())
+        )
+        hint = vendors.hint(program.command, program.vendors, False)
+        with programs.performer(program, self.jobs, self.scheduler, self.progress) as perform:
+            search = Search(script, perform, self.options, hint)
+            search.run_clean()
+            for warning in search.warnings:
+                self.report(f"warning: {warning}")
+            work(search)
+            found = search.report(shrinks)
+        folder = new_folder(_TRACES) if found.findings else _TRACES
+        for number, finding in enumerate(found.findings, 1):
+            finding.trace = str(folder / f"{number}-{finding.rule}.jsonl")
+            files.write(Path(finding.trace), b"".join(map(files.line, finding.events)))
+        return found
+
+    def _again(self, case: str) -> str:
+        program, words = self.program, ["lab", "explore", "--case", case]
+        given = {"workspace": program.workspace, "check": program.check, "resume": program.resume}
+        words += [
+            word for flag, value in given.items() if value for word in (f"--{flag}", str(value))
+        ]
+        return masked_command([*words, "--", *program.command])
