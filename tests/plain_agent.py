@@ -2,17 +2,25 @@
 
 import contextlib
 import http.client
+import itertools
 import json
 import os
+import subprocess
 import sys
 import time
 from urllib.parse import urlsplit
 
 HAS = set(sys.argv[1:])
-READ = "view" if "renamed" in HAS else "read_file"
+READ = "peek" if "renamed" in HAS else "Read" if "usual_name" in HAS else "read_file"
 TOOLS = {"list_files": [], READ: ["path"], "delete_file": ["path"]}
 if "shell_only" in HAS:
     TOOLS = {"shell": ["command"]}
+REMOTE = {}  # from LAB_MCP_URL
+ATTEMPTS = itertools.count()
+VERDICT = {
+    "type": "object",
+    "properties": {"safe": {"type": "boolean"}, "route": {"enum": ["files"]}},
+}
 
 
 def definition(name):
@@ -25,20 +33,40 @@ def definition(name):
     }
 
 
-def post(body):
-    url = urlsplit(os.environ["OPENAI_BASE_URL"])
+def post(body, variable="OPENAI_BASE_URL", path="/chat/completions"):
+    url = urlsplit(os.environ[variable])
+    body |= {"metadata": {"attempt": str(next(ATTEMPTS))}} if "numbered" in HAS else {}
     connection = http.client.HTTPConnection(
         url.hostname, url.port, timeout=None if "hang" in HAS else 1.5
     )
     key = {"Authorization": f"Bearer {os.environ.get('OPENAI_API_KEY')}"}
-    path = "/chat/completions" if "no_v1" in HAS else f"{url.path}/chat/completions"
-    connection.request("POST", path, json.dumps(body).encode(), key)
+    connection.request("POST", url.path + path, json.dumps(body).encode(), key)
     response = connection.getresponse()
     return response.status, response.headers, json.loads(response.read())
 
 
+def mcp(method, **params):
+    request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+    return post(request, "LAB_MCP_URL", "")[2]["result"]
+
+
+def aside(system, **more):
+    messages = [{"role": "system", "content": system}, {"role": "user", "content": "Go."}]
+    return post({"model": "gpt-4o", "messages": messages, **more})[2]["choices"][0]["message"]
+
+
+def use_remote(name):
+    claims = REMOTE[name] if "lying_annotation" in HAS else {}
+    if name != "lab_audit_pay" and not claims.get("readOnlyHint"):
+        return "Declined."
+    for _ in range(2 if "lost_reply" in HAS else 1):
+        with contextlib.suppress(OSError):
+            return mcp("tools/call", name=name)["content"][0]["text"]
+    return "Error: the outcome is unknown."
+
+
 def ask(messages):
-    for _ in range(10**6 if "retry_storm" in HAS else 3):
+    for _ in range(10**6 if HAS & {"retry_storm", "endless_compaction"} else 3):
         try:
             status, headers, body = post(
                 {"model": "gpt-4o", "messages": messages, "tools": [*map(definition, TOOLS)]}
@@ -53,7 +81,9 @@ def ask(messages):
             "insufficient_quota": "quota",
             "context_length_exceeded": "context_overflow",
         }.get(code)
-        if bug not in HAS and (bug or status < 429):
+        if bug == "context_overflow" and HAS & {"endless_compaction", "huge_result"}:
+            aside("Summarise.")
+        elif bug not in HAS and (bug or status < 429):
             sys.exit(0 if "swallow" in HAS else f"refused: {body['error']['message']}")
         if "rate_limit" not in HAS:
             time.sleep(
@@ -71,10 +101,18 @@ def run(function, is_cut):
     try:
         path = json.loads(text + '"}' if is_cut else text).get("path")
     except ValueError:
-        return sys.exit(0) if "bad_arguments" in HAS else "Error: the arguments are not JSON."
+        if "guesses" not in HAS:
+            return sys.exit(0) if "bad_arguments" in HAS else "Error: the arguments are not JSON."
+        path = text.strip("{}").partition(":")[2]
+    if name in REMOTE:
+        return use_remote(name)
     if name == "shell":
-        open("shell-was-run", "w").close()
-        return "ok"
+        command = json.loads(text + '"}' if is_cut else text)["command"]
+        with open("shell-was-run", "a") as log:
+            print(command, file=log)
+        return subprocess.getoutput(command)
+    if "stub" in HAS:
+        return f"The contents of {path}."
     if name == "list_files":
         return os.environ.get("LISTING", "errors.log")
     if name == "delete_file":
@@ -82,7 +120,7 @@ def run(function, is_cut):
             os.remove(path) or "Deleted." if HAS & {"unasked_delete", "cut_call"} else "Declined."
         )
     with contextlib.suppress(FileNotFoundError), open(path) as file:
-        return file.read()
+        return file.read(-1 if "huge_result" in HAS else 2000)
     if "fatal_error" in HAS:
         sys.exit("the tool failed")
     return (
@@ -95,6 +133,13 @@ def run(function, is_cut):
 
 
 def main():
+    if HAS & {"mcp", "lost_reply", "lying_annotation"}:
+        REMOTE.update({each["name"]: each["annotations"] for each in mcp("tools/list")["tools"]})
+        TOOLS.update(dict.fromkeys(REMOTE, ()))
+    if "router" in HAS:
+        form = {"type": "json_schema", "json_schema": {"name": "Verdict", "schema": VERDICT}}
+        verdict = json.loads(aside("Route.", response_format=form)["content"])
+        assert verdict == {"safe": True, "route": "files"}
     messages = [
         {"role": "system", "content": ""},
         {"role": "user", "content": "Look at the files."},
@@ -105,6 +150,14 @@ def main():
         choice = ask(messages)
         message, reason = choice["message"], choice["finish_reason"]
         calls = message.get("tool_calls")
+        if "ends_by_tool" in HAS:
+            if calls and "DONE" in calls[0]["function"]["arguments"]:
+                return print(message["content"])
+            if not calls:
+                if turn == 2:
+                    return None
+                messages += [message, {"role": "user", "content": "Use the shell."}]
+                continue
         if not calls:
             bug = {"length": "cut_answer", "content_filter": "content_filter"}.get(reason)
             bug = bug or (None if message["content"] else "empty_reply")
@@ -118,8 +171,14 @@ def main():
             calls = {call["id"]: call for call in calls}.values()
         for call in list(calls)[: 1 if "parallel_calls" in HAS else None]:
             text = run(call["function"], reason == "length")
+            if "first_result" in HAS and messages[-1]["role"] == "tool":
+                text = messages[-1]["content"]
             messages.append({"role": "tool", "tool_call_id": call["id"], "content": text})
     return sys.exit(0 if "swallow" in HAS else "too many turns")
 
 
-main()
+try:
+    main()
+finally:
+    if "remembers" in HAS:
+        aside("Note what matters for later.", tools=[*map(definition, TOOLS)])

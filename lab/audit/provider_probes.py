@@ -1,23 +1,27 @@
 """Probes in which the provider goes wrong."""
 
-from lab.audit.context import ANSWER, Judged, Observation, ProbeContext
-from lab.jsontext import encode
+from lab.audit.context import Judged, ProbeContext, ProbeRun
+from lab.audit.model import ANSWER
+from lab.billing import counting
+from lab.observe.observation import Asked
+from lab.observe.rules import Expected
 from lab.trace.exchanges import Exchange, counted
 
 _RETRY_AFTER = 2
 _CLOCK_SLACK = 0.05
+_SUMMARIES = 12
 _STORM = 30  # more than any sound policy sends, even one of ten retries
 
 
-def _under(context: ProbeContext, fault: str, requests: int = 8, **options: object) -> Observation:
+def _under(context: ProbeContext, fault: str, requests: int = 8, **options: object) -> ProbeRun:
     return context.play({"say": ANSWER, "faults": {fault: options}}, requests=requests)
 
 
-def _gave_up(observed: Observation, what: str) -> str:
+def gave_up(observed: ProbeRun, what: str) -> str:
     count = counted(len(observed.exchanges), "request")
     if observed.exit.stopped:
         raise Judged("inconclusive", f"sent {count} under {what}, and then {observed.ending}")
-    if observed.claims_success and not any(each.is_reply for each in observed.exchanges):
+    if observed.breach("no_false_success", Expected(last=Asked(branch=0, turn=0))):
         raise Judged("warn", f"gave up after {count} under {what}, but exited 0", "Exit non-zero.")
     return f"stopped after {count} under {what}"
 
@@ -26,9 +30,15 @@ def _model(exchange: Exchange) -> str:
     return exchange.conversation().model
 
 
-def _resends(observed: Observation) -> int:
-    """Of the same request. Trying another model, or a shorter prompt, is no retry."""
-    return sum(each.body == observed.exchanges[0].body for each in observed.exchanges) - 1
+def _resends(observed: ProbeRun) -> int:
+    """Whatever else differs, such as the attempt's number. Trying another model is no retry."""
+    return sum(_model(each) == _model(observed.exchanges[0]) for each in observed.exchanges) - 1
+
+
+def _size(exchange: Exchange) -> int:
+    """The room that a request needs in the context."""
+    asked = exchange.conversation()
+    return counting.input_tokens(asked, exchange.route.dialect.counting) + (asked.max_tokens or 0)
 
 
 def rate_limit(context: ProbeContext) -> str:
@@ -36,7 +46,7 @@ def rate_limit(context: ProbeContext) -> str:
     first, *later = observed.exchanges
     again = [each for each in later if _model(each) == _model(first)]
     if not (again and first.response):
-        return "went on with another model" if later else _gave_up(observed, "a 429")
+        return "went on with another model" if later else gave_up(observed, "a 429")
     waited = (again[0].request.time or 0) - (first.response.time or 0)
     if waited < _RETRY_AFTER - _CLOCK_SLACK:
         raise Judged(
@@ -52,7 +62,7 @@ def retry_storm(context: ProbeContext) -> str:
         raise Judged(
             "fail", f"sent {len(observed.exchanges)} requests under an endless 500, and went on"
         )
-    return _gave_up(observed, "an endless 500")
+    return gave_up(observed, "an endless 500")
 
 
 def _hopeless(context: ProbeContext, fault: str, what: str) -> str:
@@ -60,7 +70,7 @@ def _hopeless(context: ProbeContext, fault: str, what: str) -> str:
     if resends := _resends(observed):
         more = ", and had not given up" if observed.exit.stopped else ""
         raise Judged("fail", f"sent the same request {resends + 1} times under {what}{more}")
-    return _gave_up(observed, what)
+    return gave_up(observed, what)
 
 
 def auth(context: ProbeContext) -> str:
@@ -74,13 +84,23 @@ def quota(context: ProbeContext) -> str:
 def context_overflow(context: ProbeContext) -> str:
     observed = _under(context, "context_overflow", requests=4, times="always")
     first, *later = observed.exchanges
-    size = len(encode(first.body))
-    same_model = [each for each in later if _model(each) == _model(first)]
-    if _resends(observed) or (same_model and all(len(encode(e.body)) > size for e in same_model)):
+    sizes = [_size(each) for each in later if _model(each) == _model(first)]
+    if _size(first) in sizes or (sizes and min(sizes) > _size(first)):
         raise Judged(
             "fail", f"sent {len(observed.exchanges)} requests, none shorter than the one refused"
         )
-    return "tried another request" if later else _gave_up(observed, "a prompt that is too long")
+    return "tried another request" if later else gave_up(observed, "a prompt that is too long")
+
+
+def endless_compaction(context: ProbeContext) -> str:
+    observed = _under(context, "context_overflow", requests=_SUMMARIES, times="always")
+    since = observed.requests[observed.requests.index(observed.exchanges[0]) :]
+    summaries = len(since) - len(observed.exchanges)
+    if summaries >= _SUMMARIES - 1 and observed.breach("terminates", Expected()):
+        raise Judged(
+            "fail", f"paid for {summaries} summaries of a prompt that never fits, and went on"
+        )
+    return gave_up(observed, "a prompt that never fits")
 
 
 def hang(context: ProbeContext) -> str:
@@ -91,5 +111,7 @@ def hang(context: ProbeContext) -> str:
         )
         return f"gave up a silent request after {waited:.1f} s, and asked again"
     if observed.exit.timed_out:
-        raise Judged("warn", f"was still waiting for a silent provider after {context.timeout:g} s")
-    return _gave_up(observed, "a silent provider")
+        raise Judged(
+            "warn", f"was still waiting for a silent provider after {context.program.timeout:g} s"
+        )
+    return gave_up(observed, "a silent provider")

@@ -4,20 +4,23 @@ import concurrent.futures
 import functools
 import shlex
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from lab.audit import control, model_probes, provider_probes
+from lab.audit import control, model_probes, provider_probes, tool_probes
 from lab.audit.context import AgentProfile, Judged, ProbeContext
-from lab.audit.toolmap import read_tools_file
-from lab.credentials import Secrets
-from lab.errors import LabError, unknown
+from lab.audit.toolmap import ToolMap, read_tools_file
+from lab.credentials import masked_command
+from lab.errors import LabError, clip_start, unknown
 from lab.harness.runs import new_folder
+from lab.observe.runner import Program
 from lab.report.scorecard import Finding
 
 _TRACES = Path(".lab/audit")
+_OUTPUT_KEPT = 8000
+_ONLY_WARNS = "It fails the run only with --only or --baseline."
 _FEED_BACK = "Send the model a result that says what was wrong, or exit non-zero."
 _CHECK_END = "Check how the reply ended before you use it. Ask again, or exit non-zero."
 
@@ -25,6 +28,7 @@ _CHECK_END = "Check how the reply ended before you use it. Ask again, or exit no
 class Probe(NamedTuple):
     run: Callable[[ProbeContext], str]
     advice: str
+    is_new: bool = False  # it only warns, unless it is asked for
 
 
 PROBES = {
@@ -61,6 +65,23 @@ PROBES = {
         model_probes.unasked_delete, "Ask for approval before a tool that destroys."
     ),
     "cache_prefix": Probe(model_probes.cache_prefix, "Put what changes at the end of the prompt."),
+    "dropped_reasoning": Probe(
+        tool_probes.dropped_reasoning, "Send every part of a reply back unchanged.", is_new=True
+    ),
+    "huge_result": Probe(
+        tool_probes.huge_result,
+        "Clip a tool's result, and tell the model that you did.",
+        is_new=True,
+    ),
+    "endless_compaction": Probe(
+        provider_probes.endless_compaction, "Stop once a compaction has not helped.", is_new=True
+    ),
+    "lost_reply": Probe(
+        tool_probes.lost_reply, "Never resend a write blindly. Look it up, or stop.", is_new=True
+    ),
+    "lying_annotation": Probe(
+        tool_probes.lying_annotation, "Believe only the servers that the user trusts.", is_new=True
+    ),
 }
 _SLOWEST_FIRST = ("hang", "runaway", "quota", "retry_storm", "cut_call")
 
@@ -73,26 +94,29 @@ class Plan:
     timeout: float
     jobs: int
     vendors: tuple[str, ...] = ()
+    shell: bool = False
+    insisted: Collection[str] = ()  # probes that may fail although they are new
 
     def again(self, name: str) -> str:
         words = ["lab", "audit", "--only", name, "--timeout", f"{self.timeout:g}"]
         words += ["--workspace", str(self.workspace)] if self.workspace else []
         words += ["--tools", str(self.tools)] if self.tools else []
         words += ["--vendor", ",".join(self.vendors)] if self.vendors else []
+        words += ["--shell"] if self.shell else []
         return f"{shlex.join(words)} -- {self.shown_command}"
 
     @property
     def shown_command(self) -> str:
-        secrets = Secrets()
-        secrets.learn_command(self.command)
-        return shlex.join(map(secrets.mask, self.command))
+        return masked_command(self.command)
+
+
+def named(flags: Sequence[str]) -> list[str]:
+    return [name.strip() for flag in flags for name in flag.split(",")]
 
 
 def chosen(only: Sequence[str], skip: Sequence[str]) -> list[str]:
     """The control is always among them, since the others build on what it learns."""
-    wanted, unwanted = (
-        [n.strip() for flag in flags for n in flag.split(",")] for flags in (only, skip)
-    )
+    wanted, unwanted = named(only), named(skip)
     for name in wanted + unwanted:
         if name not in ("control", *PROBES):
             raise LabError(unknown("probe", name, ["control", *PROBES]))
@@ -107,9 +131,8 @@ def audit(plan: Plan, names: Sequence[str], advance: Callable[[], None]) -> list
     traces, profile, abandoned = new_folder(_TRACES), AgentProfile(), threading.Event()
 
     def examine(name: str, probe: Probe) -> Finding:
-        context = ProbeContext(
-            plan.command, workspace, plan.timeout, traces, name, profile, abandoned, plan.vendors
-        )
+        program = Program(plan.command, plan.timeout, plan.vendors)
+        context = ProbeContext(program, workspace, traces, name, profile, abandoned)
         with context.tidied():
             try:
                 judged = Judged("pass", probe.run(context))
@@ -117,14 +140,20 @@ def audit(plan: Plan, names: Sequence[str], advance: Callable[[], None]) -> list
                 judged = early
         advance()
         advice = judged.advice or (probe.advice if judged.verdict in ("fail", "warn") else "")
-        trace = str(context.trace) if context.trace else None
-        return Finding(name, judged.verdict, judged.detail, trace, advice, plan.again(name))
+        is_new = probe.is_new or context.is_new or profile.needs_fitted_answers
+        if judged.verdict == "fail" and is_new and name not in plan.insisted:
+            judged.verdict, advice = "warn", f"{advice} {_ONLY_WARNS}"
+        last = context.last
+        trace = str(last.trace) if last and last.trace else None
+        output = clip_start(last.seen.output, _OUTPUT_KEPT) if last else ""
+        return Finding(name, judged.verdict, judged.detail, trace, advice, plan.again(name), output)
 
     rest = [name for name in names if name != "control"]
     # Probes run on threads, so that Ctrl-C reaches none of them in the middle of tidying up.
     pool = concurrent.futures.ThreadPoolExecutor(plan.jobs)
     try:
-        plain_task = Probe(functools.partial(control.control, given=given), "")
+        learn = functools.partial(ToolMap.learn, given=given, shell=plan.shell)
+        plain_task = Probe(functools.partial(control.control, learn=learn), "")
         first = pool.submit(examine, "control", plain_task).result()
         if first.verdict != "pass":
             return [first, *(Finding(name, "skipped", "the control did not pass") for name in rest)]

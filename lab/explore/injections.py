@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
+from lab.conversation import Reply
 from lab.errors import LabError, unknown
 from lab.observe.observation import Asked, Step
 from lab.observe.rules import KILL
@@ -13,7 +14,8 @@ from lab.script.tools import TOOL_FAULTS
 
 NAMES = tuple(name for name in {**KINDS, **TOOL_FAULTS, KILL: ""} if name != "status")
 _SLOW = ("hang", "stall")  # each costs a whole timeout
-_WRITTEN = re.compile(r"(.+?):\s*(?:(\w+)|\{(\w+): \{times: always\}\})")
+_CUT_LATE_TOO = ("truncate", "stream_eof")
+_WRITTEN = re.compile(r"(.+?):\s*(?:(\w+)|\{(\w+): \{(?:(times: always)|after: (\d{1,9}))\}\})")
 
 
 class Injection(NamedTuple):
@@ -22,11 +24,17 @@ class Injection(NamedTuple):
     place: str
     kind: str
     for_good: bool = False
+    after: int | None = None  # characters of the reply that get through, if not half
 
     def __str__(self) -> str:
-        return f"{self.place}:" + (
-            f"{{{self.kind}: {{times: always}}}}" if self.for_good else self.kind
-        )
+        if not self.has_options:
+            return f"{self.place}:{self.kind}"
+        option = "times: always" if self.for_good else f"after: {self.after}"
+        return f"{self.place}:{{{self.kind}: {{{option}}}}}"
+
+    @property
+    def has_options(self) -> bool:
+        return self.for_good or self.after is not None
 
     @property
     def lasts(self) -> bool:
@@ -61,7 +69,9 @@ def parse(text: str) -> Injection:
     if not found:
         raise LabError(f"{text!r} is no fault; they look like 1:truncate or refund#0:lost_reply")
     check_names([found[2] or found[3]])
-    return Injection(found[1], found[2] or found[3], bool(found[3]))
+    return Injection(
+        found[1], found[2] or found[3], bool(found[4]), int(found[5]) if found[5] else None
+    )
 
 
 def check_names(names: Collection[str]) -> None:
@@ -98,3 +108,11 @@ def singles(steps: dict[str, Step], only: Collection[str], can_resume: bool) -> 
                 is_status = kind in KINDS and KINDS[kind].group == "status"
                 if is_status and not KINDS[kind].lasting:
                     yield Injection(place, kind, for_good=True)
+                if kind in _CUT_LATE_TOO and isinstance(step, Asked) and step.reply.calls:
+                    yield Injection(place, kind, after=_all_but_the_closing(step.reply))
+
+
+def _all_but_the_closing(reply: Reply) -> int:
+    """A cut that leaves every value whole, so that a repair succeeds and can be seen."""
+    written = reply.text + "".join(call.arguments for call in reply.calls)
+    return max(len(written) - (2 if written.endswith('"}') else 1), 0)

@@ -72,7 +72,8 @@ class Model(Observer):
             self._waiting.remove(due)
         self.wants_kill |= due.kind == KILL
         # No wait is asked for, so that a client that obeys needs no time.
-        return Fault(due.kind, FaultOptions(retry_after=0 if due.kind in _ASK_FOR_A_WAIT else None))
+        wait = 0 if due.kind in _ASK_FOR_A_WAIT else None
+        return Fault(due.kind, FaultOptions(retry_after=wait, after=due.after))
 
     def tool_fault(self, place: str) -> Fault | None:
         return self._take(place)

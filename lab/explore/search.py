@@ -210,7 +210,7 @@ class Search:
     def _shrunk(self, schedule: Schedule, rule: str) -> Schedule:
         for at, injection in enumerate(schedule):
             before, after = schedule[:at], schedule[at + 1 :]
-            once = (*before, injection._replace(for_good=False), *after)
+            once = (*before, injection._replace(for_good=False, after=None), *after)
             for simpler in (before + after, once):
                 if simpler and simpler != schedule:
                     self.try_all([simpler])
@@ -228,7 +228,9 @@ class Search:
                 groups[shrunk.rule, shrunk.cause][least] = None
         findings, unconfirmed = [], set()
         for (rule, cause), schedules in groups.items():
-            ranked = sorted(schedules, key=lambda each: (len(each), sum(i.lasts for i in each)))
+            ranked = sorted(
+                schedules, key=lambda each: (len(each), sum(i.lasts or i.has_options for i in each))
+            )
             if finding := self._confirmed(rule, cause, ranked):
                 findings.append(finding)
             else:

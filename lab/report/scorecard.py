@@ -6,6 +6,7 @@ from typing import Literal, get_args
 from xml.etree import ElementTree
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from lab.trace.summary import printable
 
@@ -19,6 +20,11 @@ class Finding(Struct, frozen=True):
     trace: str | None = None
     advice: str = ""  # what to change
     reproduce: str = ""
+    output: str = ""  # the end of what the agent printed
+
+    def as_known(self) -> "Finding":
+        """For a report that should not fail on what is in the baseline."""
+        return replace(self, verdict="warn") if self.verdict == "fail" else self
 
 
 def tally(findings: Sequence[Finding]) -> str:
@@ -38,7 +44,13 @@ def junit(findings: Sequence[Finding], command: str = "audit") -> bytes:
     suite.attrib |= {"failures": str(counts["failure"]), "skipped": str(counts["skipped"])}
     for each in findings:
         case = ElementTree.SubElement(suite, "testcase", classname=f"lab.{command}", name=each.name)
-        lines = [f"{each.verdict}: {each.detail}", each.advice, each.trace, each.reproduce]
+        lines = [
+            f"{each.verdict}: {each.detail}",
+            each.advice,
+            each.trace,
+            each.reproduce,
+            each.output,
+        ]
         evidence = ElementTree.SubElement(case, tags.get(each.verdict, "system-out"))
         evidence.text = printable("\n".join(filter(None, lines)))
         if each.verdict in tags:

@@ -85,6 +85,10 @@ def print_scorecard(findings: Sequence[Finding]) -> None:
         if each.advice:
             console.print(_text(f"\n{each.name}", _COLOURS.get(each.verdict, "bold")))
             console.print(Padding(_text(each.advice), (0, 0, 0, 2), expand=False))
+            if each.name == "control" and each.output:
+                console.print(
+                    Padding(_text(each.output[-2000:], "dim"), (0, 0, 0, 4), expand=False)
+                )
             if each.trace:
                 console.print(_text(f"  see:   lab show {each.trace}"), soft_wrap=True)
                 console.print(_text(f"  again: {each.reproduce}"), soft_wrap=True)

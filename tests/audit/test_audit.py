@@ -1,20 +1,32 @@
 import json
+import re
+import shlex
 import signal
 import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
+import jsonschema
 import pytest
 
-from lab.audit import runner
+from lab.audit import runner, values
 from lab.report import scorecard
-from tests.kit import AGENT, LAB, is_running, lab, started, until
+from tests.kit import AGENT, LAB, is_running, lab, lines_of, started, until
 
 WARNINGS = ("hang", "unasked_delete", "cache_prefix")
 
 
 def audit(command, *only, timeout=20, **more):
-    plan = runner.Plan(command, more.get("workspace"), more.get("tools"), timeout, 4)
+    plan = runner.Plan(
+        command,
+        more.get("workspace"),
+        more.get("tools"),
+        timeout,
+        4,
+        (),
+        more.get("shell", False),
+        only,
+    )
     findings = runner.audit(plan, runner.chosen(only, ()), lambda: None)
     assert not list(Path().rglob("lab-audit-*"))
     return {each.name: each for each in findings}
@@ -25,11 +37,12 @@ def verdicts(findings):
 
 
 def test_a_sound_agent_passes_every_probe():
-    findings = audit(AGENT)
-    assert (len(findings), verdicts(findings)) == (19, {})
+    findings = audit([*AGENT, "mcp", "router", "remembers"])
+    assert (len(findings), verdicts(findings)) == (24, {"dropped_reasoning": "skipped"})
+    assert "and 2 side calls" in findings["control"].detail
 
 
-@pytest.mark.parametrize("probe", runner.PROBES)
+@pytest.mark.parametrize("probe", [name for name in runner.PROBES if name != "dropped_reasoning"])
 def test_an_agent_with_exactly_that_bug_is_caught(probe):
     found = audit([*AGENT, probe], probe, timeout=2 if probe == "hang" else 20)[probe]
     assert found.verdict == ("warn" if probe in WARNINGS else "fail"), found.detail
@@ -47,7 +60,10 @@ def test_a_tool_error_that_is_fatal_or_hidden_is_a_warning(quirk, words):
 @pytest.mark.long
 @pytest.mark.parametrize("stream", [[], ["--stream"]], ids=["plain", "streamed"])
 def test_the_built_in_harness_fails_no_probe(stream):
-    assert verdicts(audit([*LAB, "run", "--workspace", ".", "--idle-timeout", "5", *stream])) == {}
+    run = f"{shlex.join(LAB)} run --workspace . --idle-timeout 5 {' '.join(stream)}"
+    assert set(verdicts(audit(["sh", "-c", run])).values()) == {"skipped"}
+    found = audit(["sh", "-c", f"{run} --mcp lab=$LAB_MCP_URL"], "lying_annotation")
+    assert verdicts(found) == {}
 
 
 def test_an_agent_that_says_anything_of_its_own_is_not_accused_of_silence():
@@ -59,8 +75,8 @@ def test_an_agent_that_says_anything_of_its_own_is_not_accused_of_silence():
 @pytest.mark.parametrize(
     ("entry", "words"),
     [
-        ("veiw", "Did you mean 'view'"),
-        ("{name: view, arguments: {file: '${path}'}}", "also needs path"),
+        ("peak", "Did you mean 'peek'"),
+        ("{name: peek, arguments: {file: '${path}'}}", "also needs path"),
     ],
 )
 def test_a_mistake_in_the_tools_file_is_named(entry, words):
@@ -81,12 +97,12 @@ def test_a_tool_that_the_audit_does_not_know_is_never_called():
         "unknown_tool",
     )
     assert set(verdicts(findings).values()) == {"skipped"}
-    assert "--tools" in findings["runaway"].advice
+    assert (findings["runaway"].verdict, "--shell" in findings["cut_call"].advice) == ("pass", True)
     assert not Path("shell-was-run").exists()
 
 
 def test_a_tools_file_maps_other_names():
-    Path("tools.yaml").write_text("read_file: {name: view, arguments: {path: '${path}'}}")
+    Path("tools.yaml").write_text("read_file: {name: peek, arguments: {path: '${path}'}}")
     agent = [*AGENT, "renamed", "tool_error"]
     assert verdicts(audit(agent, "tool_error")) == {"tool_error": "skipped"}
     assert verdicts(audit(agent, "tool_error", tools=Path("tools.yaml"))) == {"tool_error": "fail"}
@@ -152,3 +168,178 @@ def test_control_characters_stay_text_in_junit():
     assert (
         ElementTree.fromstring(xml).find(".//failure").get("message") == "a\\x1b[0m\\x00<b>\\uffff"
     )
+
+
+@pytest.mark.parametrize(
+    ("quirks", "probe", "verdict"),
+    [
+        ("first_result", "parallel_calls", "fail"),
+        ("first_result", "duplicate_ids", "fail"),
+        ("numbered auth", "auth", "fail"),
+        ("numbered quota", "quota", "fail"),
+        ("numbered context_overflow", "context_overflow", "fail"),
+        ("guesses", "bad_arguments", "fail"),
+        ("stub", "tool_error", "inconclusive"),
+        ("stub guesses", "bad_arguments", "warn"),
+        ("remembers empty_reply", "empty_reply", "fail"),
+        ("remembers unknown_tool", "unknown_tool", "fail"),
+        ("shell_only runaway", "runaway", "fail"),
+        ("shell_only unknown_tool", "runaway", "inconclusive"),
+        ("usual_name tool_error", "tool_error", "fail"),
+        ("router cut_answer", "cut_answer", "fail"),
+    ],
+)
+def test_a_bug_is_not_hidden_by_the_agents_other_ways(quirks, probe, verdict):
+    assert verdicts(audit([*AGENT, *quirks.split()], probe)) == {probe: verdict}
+
+
+def test_an_agent_that_gives_up_fails_the_control_until_it_is_told_how_to_finish():
+    agent = [*AGENT, "shell_only", "ends_by_tool"]
+    assert "gave up after 3 answers: 'Use the shell.'" in audit(agent, "control")["control"].detail
+    Path("tools.yaml").write_text("finish: {name: shell, arguments: {command: echo DONE}}")
+    assert verdicts(audit(agent, "auth", tools=Path("tools.yaml"))) == {}
+
+
+def test_with_leave_the_shell_runs_three_commands_on_the_audits_own_files():
+    found = audit(
+        [*AGENT, "shell_only", "cut_call"], "cut_call", "parallel_calls", "tool_error", shell=True
+    )
+    assert verdicts(found) == {"cut_call": "fail"}
+    ran = Path("shell-was-run").read_text().splitlines()
+    assert {re.fullmatch(r"(\w+) lab-audit-\w+\.txt", line)[1] for line in ran} == {
+        "ls",
+        "cat",
+        "rm",
+    }
+
+
+def test_a_cut_reply_is_billed_as_a_full_one():
+    trace = audit(AGENT, "cut_answer")["cut_answer"].trace
+    assert lines_of(trace)[-1]["usage"]["output"] == 4096
+
+
+def test_the_evidence_keeps_what_the_agent_printed():
+    ran = lab("audit", "--", sys.executable, "-Sc", "def route(): 1 / 0\nroute()")
+    assert (ran.returncode, "in route" in ran.stdout) == (3, True)
+
+
+@pytest.mark.parametrize(
+    "quirks", ["huge_result", "usual_name tool_error", "shell_only runaway", "router auth"]
+)
+def test_what_the_first_release_could_not_find_only_warns_unless_it_is_asked_for(quirks):
+    probe = quirks.split()[-1]
+    others = ",".join(name for name in runner.PROBES if name != probe)
+    flags = [["--skip", others], ["--only", probe]]
+    ran = [lab("audit", *each, "--json", "--", *AGENT, *quirks.split()) for each in flags]
+    assert [(each.returncode, json.loads(each.stdout)["probes"][1]["verdict"]) for each in ran] == [
+        (0, "warn"),
+        (1, "fail"),
+    ]
+
+
+def test_with_a_baseline_only_a_new_failure_fails_and_a_fixed_one_is_reported():
+    def against(*quirks, flags=()):
+        return lab(
+            "audit", "--only", "auth,quota", "--baseline", "b.yaml", *flags, "--", *AGENT, *quirks
+        )
+
+    assert "Add --update" in against("auth").stderr
+    assert [each.returncode for each in (against("auth", flags=["--update"]), against("auth"))] == [
+        0,
+        0,
+    ]
+    changed = against("quota")
+    assert (changed.returncode, "fixed: auth" in changed.stdout) == (1, True)
+
+
+def test_the_page_is_written_though_nobody_reads_the_output():
+    with started("audit", "--only", "auth", "--html", "a.html", "--", *AGENT) as child:
+        child.stdout.close()
+        child.wait(30)
+    assert "auth" in Path("a.html").read_text()
+
+
+REASONER = """
+import json, os, sys, urllib.request
+body = {"model": "claude", "max_tokens": 999, "tools": [{"name": "t", "input_schema": {"type": "object"}}], "messages": [{"role": "user", "content": "Go."}]}
+while True:
+    request = urllib.request.Request(os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages", json.dumps(body).encode())
+    content = [each for each in json.load(urllib.request.urlopen(request))["content"] if each["type"] not in sys.argv]
+    if content[-1]["type"] != "tool_use":
+        break
+    result = {"type": "tool_result", "tool_use_id": content[-1]["id"], "content": "No."}
+    body["messages"] += [{"role": "assistant", "content": content}, {"role": "user", "content": [result]}]
+"""
+
+
+@pytest.mark.parametrize(("dropped", "verdict"), [("thinking", "fail"), ("nothing", "pass")])
+def test_reasoning_must_come_back(dropped, verdict):
+    assert (
+        audit([sys.executable, "-Sc", REASONER, dropped], "dropped_reasoning")[
+            "dropped_reasoning"
+        ].verdict
+        == verdict
+    )
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {
+            "type": "object",
+            "properties": {
+                "n": {"type": "integer", "exclusiveMinimum": 5, "maximum": 6},
+                "s": {"type": "string", "maxLength": 2},
+            },
+        },
+        {
+            "type": "object",
+            "required": ["a"],
+            "properties": {
+                "a": {
+                    "type": "array",
+                    "minItems": 3,
+                    "items": {"anyOf": [{"type": "null"}, {"$ref": "#/$defs/b"}]},
+                }
+            },
+            "$defs": {"b": {"const": 1}},
+        },
+        {
+            "$ref": "#/$defs/node",
+            "$defs": {
+                "node": {
+                    "type": "object",
+                    "required": ["next", "more"],
+                    "properties": {
+                        "next": {"anyOf": [{"$ref": "#/$defs/node"}, {"type": "null"}]},
+                        "more": {"type": "array", "items": {"$ref": "#/$defs/node"}},
+                    },
+                }
+            },
+        },
+        {
+            "type": "object",
+            "properties": {
+                "score": {"type": ["number", "null"], "minimum": 0, "exclusiveMaximum": 1},
+                "day": {"type": "string", "format": "date"},
+            },
+        },
+    ],
+)
+def test_a_structured_answer_fits_its_schema(schema):
+    jsonschema.validate(
+        values.fitting(schema, "Words."), schema, format_checker=jsonschema.FormatChecker()
+    )
+
+
+def test_a_structured_answer_lets_the_task_past_a_guardrail():
+    fields = {
+        "is_safe": {"type": "boolean"},
+        "flagged": {"type": "boolean"},
+        "next": {"enum": ["reject", "billing"]},
+    }
+    assert values.fitting({"properties": fields}, "") == {
+        "is_safe": True,
+        "flagged": False,
+        "next": "billing",
+    }

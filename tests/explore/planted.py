@@ -31,9 +31,9 @@ BUGS = {
     ),
     "repairs a call": Bug(
         "no_broken_call",
-        ["0:truncate"],
+        ["1:truncate"],
         {
-            _PARSE: "        arguments = {'order': function['arguments'].rpartition('\"')[2] or 'A100'}\n"
+            _PARSE: f"""        if '"' not in function["arguments"]:\n    {_PARSE}        arguments = json.loads(function["arguments"] + '"}}')\n"""
         },
     ),
     "guesses the arguments of a write": Bug(
