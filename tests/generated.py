@@ -76,6 +76,10 @@ def stated_limits():
             f"{limits.DIMENSIONS:,}; {limits.EMBEDDED_VALUES:,}",
         ),
         ("Requests in one test", f"{limits.SESSION_REQUESTS:,}"),
+        (
+            "Results of one turn of the harness; the rest is clipped",
+            f"{limits.RESULT_CHARACTERS:,} characters",
+        ),
         ("Output of an audited agent or a check", size(limits.OUTPUT_BYTES)),
         (
             "Open scopes of the control API; the least recently used is forgotten",

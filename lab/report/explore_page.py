@@ -21,7 +21,9 @@ def page(found: Exploration, command: str) -> str:
     rows: dict[str, _Row] = {}
     for run in found.tried:
         if len(run.faults) == 1:
-            step = max((s for s in found.steps if run.faults[0].startswith(f"{s}:")), key=len, default="")
+            step = max(
+                (s for s in found.steps if run.faults[0].startswith(f"{s}:")), key=len, default=""
+            )
             kind = run.faults[0].removeprefix(f"{step}:")
             kind = re.sub(r"\{(\w+): \{(times|after).*", _with_option, kind)
             rows.setdefault(kind, _Row(kind, {})).runs[step] = run
