@@ -1,6 +1,8 @@
 """Finds the secrets in a text: values that are known, shapes of keys, and a user's own rules."""
 
 import contextvars
+import functools
+import json
 import os
 import re
 import shlex
@@ -13,7 +15,7 @@ Finder = Callable[[str], Iterable[Span]]
 MASK = "[redacted]"
 _SHORTEST = 16  # a shorter value that is named as a key may well be an ordinary word
 SHORTEST_PASSWORD = 8
-_MOST_KNOWN = 256
+_MOST_KNOWN = 512
 
 _VARIABLE = re.compile(
     r"(?i)(API|ACCESS|SECRET|OPENAI|ANTHROPIC|GEMINI|SUBSCRIPTION)_?KEY"
@@ -25,6 +27,8 @@ _PARAMETER = re.compile(
     r"(?i).*(api[-_]?key|secret|password|signature|credential|(access|auth|api|bearer)[-_]?token)"
     r"|(subscription-|access[-_])?key|token|auth(orization)?|sig|x-amz-.*"
 )
+# Narrower again for a request's settings, where `key` and `token` may mean anything.
+_SETTING = re.compile(r"(?i)authorization(_token)?|.*api[-_]?key|access_token|connection_string")
 
 _SHAPE = re.compile(
     r"(?=[sxgAherB])(?:"
@@ -60,19 +64,40 @@ class Secrets:
     def __init__(self, rules: Sequence[Finder] = ()) -> None:
         self._rules = rules
         self._known: dict[str, None] = {}
-        hidden = [pair for each in list(covered.values()) for pair in each.items()]
-        for name, value in [*os.environ.items(), *hidden]:
-            is_setting = value.startswith(("/", "http")) or _is_words(value)
-            if _VARIABLE.search(name) and (name.endswith(("API_KEY", "_TOKEN")) or not is_setting):
-                self.add(value)
+        self.learn_variables()
 
     def add(self, secret: str, shortest: int = _SHORTEST) -> None:
         secret = secret.strip()
         if len(secret) >= shortest and secret not in self._known:
-            quoted = quote(secret, safe="", errors="replace")
-            forms = dict.fromkeys([secret, quoted, secret.replace("/", "\\/")])
+            once = _escaped(secret)
+            forms = dict.fromkeys([secret, *once, *(f for each in once for f in _escaped(each))])
             # Replaced and not changed, since another thread may be reading it.
             self._known = dict(list(self._known.items())[-_MOST_KNOWN:]) | forms
+
+    def learn_variables(self) -> None:
+        found = [(name, os.environ.get(name, "")) for name in filter(_names_key, os.environ)]
+        hidden = [pair for each in list(covered.values()) for pair in each.items()]
+        for name, value in [*found, *hidden]:
+            if value not in self._known and _names_key(name):
+                is_setting = value.startswith(("/", "http")) or _is_words(value)
+                if name.endswith(("API_KEY", "_TOKEN")) or not is_setting:
+                    self.add(value)
+
+    def learn_settings(self, value: object, under: str = "") -> None:
+        """Takes the credentials that a request gives the provider for a third party."""
+        if isinstance(value, list):
+            for item in value:
+                self.learn_settings(item, under)
+        elif isinstance(value, dict):
+            for name, item in value.items():
+                if not isinstance(item, str):
+                    self.learn_settings(item, name)
+                elif under == "headers":
+                    self.learn_headers([(name, item)])
+                elif _SETTING.fullmatch(name) or (
+                    under == "authentication" and is_credential_parameter(name)
+                ):
+                    self.add(item.removeprefix("Bearer "))
 
     def learn_headers(self, headers: Iterable[tuple[str, str]]) -> None:
         for name, value in headers:
@@ -84,7 +109,8 @@ class Secrets:
 
     def learn_parameters(self, parameters: Iterable[tuple[str, str]]) -> None:
         for name, value in parameters:
-            if is_credential_parameter(name):
+            # Azure Functions takes its key as `code`, which elsewhere is part of what is asked.
+            if is_credential_parameter(name) or (name == "code" and not _is_words(value)):
                 self.add(value)
 
     def learn_command(self, words: Sequence[str]) -> None:
@@ -133,6 +159,22 @@ def edited(text: str, edits: Iterable[tuple[int, int, str]]) -> str:
         pieces += [text[at:start], replacement]
         at = end
     return "".join(pieces) + text[at:] if pieces else text
+
+
+@functools.lru_cache(maxsize=1024)
+def _names_key(variable: str) -> bool:
+    return bool(_VARIABLE.search(variable))
+
+
+def _escaped(text: str) -> list[str]:
+    """The text as it stands in a URL, and in each way of writing JSON."""
+    in_json = json.dumps(text)[1:-1]
+    return [
+        quote(text, safe="", errors="replace"),
+        in_json,
+        in_json.replace("/", "\\/"),
+        json.dumps(text, ensure_ascii=False)[1:-1],
+    ]
 
 
 def _is_words(text: str) -> bool:

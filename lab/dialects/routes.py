@@ -86,6 +86,9 @@ HISTORY_KEYS = tuple(dict.fromkeys(each.history_key for each in DIALECTS.values(
 # The fields that a stream delivers in pieces, also on other routes, and those that say of what.
 PIECE_KEYS = {key for each in DIALECTS.values() for key in each.piece_keys}
 PIECE_KEYS |= {"response", "completion", "token"}
+ROLES_IN_PIECES = {  # by the key of the history
+    each.history_key: each.role_in_pieces for each in DIALECTS.values() if each.role_in_pieces
+}
 INDEX_KEYS = ("index", "output_index", "contentBlockIndex")
 # Headers that a client acts on, beside the general ones, so that a trace has to keep them.
 REQUEST_HEADERS = ("anthropic-version", "anthropic-beta")

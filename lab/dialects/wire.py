@@ -202,6 +202,7 @@ class Dialect:
     # Whether a client goes ahead once it has this frame. With None, it reads to the end.
     is_last_frame: Callable[[bytes], bool] | None = None
     piece_keys: tuple[str, ...]  # the fields whose text a stream delivers in pieces
+    role_in_pieces: str = ""  # of replies, if clients send a stream back as it was cut up
 
     # Billing.
     counting: counting.Rule

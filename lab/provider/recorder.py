@@ -6,13 +6,14 @@ from decimal import Decimal
 from typing import TypeVar
 from urllib.parse import parse_qsl
 
+from lab import jsontext
 from lab.credentials import MASK, Secrets
 from lab.dialects.wire import HttpResponse
 from lab.errors import LabError, clip
 from lab.provider.source import HttpRequest
 from lab.trace import bodies, capture, files
 from lab.trace.delta import Differ
-from lab.trace.events import Event, Header, Response
+from lab.trace.events import Event, Header, New, Request, Response
 from lab.trace.redact import Redactor
 
 E = TypeVar("E", bound=Event)
@@ -52,18 +53,29 @@ class Recorder:
     def secrets_with(self, request: HttpRequest) -> Secrets:
         """All known secrets, with the credentials of this request among them."""
         secrets = self.redactor.secrets
+        secrets.learn_variables()
         secrets.learn_headers(request.headers.items())
         secrets.learn_parameters(parse_qsl(request.route.query))
         return secrets
 
     def request(self, request: HttpRequest, run_id: str) -> int:
-        self.secrets_with(request)
+        secrets = self.secrets_with(request)
         data = capture.without_boundary(request.data, request.headers.get("content-type", ""))
         event = self._differ.request(request.route.path, data, self._seq)
         event.method, event.query = request.method, capture.query_of(request.route.query)
         event.headers = capture.kept(request.headers, capture.REQUEST_HEADERS)
+        secrets.learn_settings(event.body)
+        if request.route.dialect.role_in_pieces:
+            self._keep_secrets_whole(event, request.route.dialect.history_key, data)
         self.add(event, run_id)
         return event.seq
+
+    def _keep_secrets_whole(self, event: Request, key: str, data: bytes) -> None:
+        """A secret is not found if one of its pieces is stored as a slice of an earlier list."""
+        if not all(isinstance(piece, New) for piece in event.lists.get(key, [])[1:]):
+            items = jsontext.as_list(jsontext.as_object(jsontext.loads_or(data, None)).get(key))
+            if self.redactor.history(key, items) != items:
+                event.lists[key] = [New(item) for item in items]
 
     def response(
         self, request: HttpRequest, run_id: str, seq: int, response: HttpResponse, is_live: bool

@@ -241,6 +241,7 @@ class Scope:
 
     def trace(self, redacted: bool = False) -> Trace:
         recorder = self.recorder
+        recorder.redactor.secrets.learn_variables()
         header, *rest = list(recorder.events) or [Header(format=FORMAT, source="script")]
         return Trace([header, *(map(recorder.redactor.event, rest) if redacted else rest)])
 

@@ -71,6 +71,9 @@ class Playback:
 
     def asking(self, method: str, path: str, query: str, data: bytes) -> Asked:
         body = jsontext.loads_or(data, None)
+        if isinstance(body, dict) and self._format > 1:
+            lists = {key: value for key, value in body.items() if isinstance(value, list)}
+            body |= {key: self._redactor.history(key, items) for key, items in lists.items()}
         return self._asking(method, path, query, body if isinstance(body, dict) else data)
 
     def find(self, asked: Asked) -> Exchange | None:

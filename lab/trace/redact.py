@@ -1,9 +1,11 @@
 """Masks the secrets in events. JSON stays JSON, and every other byte stays as it was."""
 
+import copy
 import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import TypeVar
 
 import msgspec
@@ -13,12 +15,13 @@ from lab import patterns
 from lab.credentials import MASK, Finder, Secrets, Span, edited
 from lab.dialects import routes
 from lab.errors import LabError, ScriptError
-from lab.jsontext import as_object, loads_or, map_strings
+from lab.jsontext import Object, as_object, as_text, loads_or, map_strings
 from lab.trace import bodies
 from lab.trace.events import Event, New, Request, Response
 
 E = TypeVar("E", bound=Event)
 _Edit = tuple[int, int, str]
+_Piece = tuple[int, int] | New
 
 _STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 _TOKEN = re.compile(rf"({_STRING})(\s*:)?|-?\d[\d.eE+-]*")
@@ -118,8 +121,8 @@ class Redactor:
         texts = list(map(_decoded, documents))
         channels: defaultdict[object, list[tuple[int, str, str]]] = defaultdict(list)
         for index, document in enumerate(documents):
-            for channel, key, piece in _pieces_in(loads_or(document, None), ()):
-                channels[channel].append((index, key, piece))
+            for channel, holder, key in _pieces_in(loads_or(document, None), ()):
+                channels[channel].append((index, key, as_text(holder[key])))
         changes: defaultdict[int, dict[tuple[str, str], str]] = defaultdict(dict)
         for places in channels.values():
             pieces = [piece for _, _, piece in places]
@@ -153,12 +156,37 @@ class Redactor:
             at = max(at, end)
         return masked
 
+    def history(self, key: str, items: list[object]) -> list[object]:
+        """Masks across the pieces of each reply that came back as its stream had cut it up."""
+        role = routes.ROLES_IN_PIECES.get(key)
+        if role is None:
+            return items
+        masked: list[object] = []
+        for is_reply, run in groupby(items, lambda item: as_object(item).get("role") == role):
+            masked += self._reply(list(run)) if is_reply else run
+        return masked
+
+    def _reply(self, entries: list[object]) -> list[object]:
+        entries = copy.deepcopy(entries)
+        channels: defaultdict[object, list[tuple[Object, str]]] = defaultdict(list)
+        for channel, holder, key in _pieces_in(entries, ()):
+            channels[channel].append((holder, key))
+        for places in channels.values():
+            pieces = self._across([as_text(holder[key]) for holder, key in places])
+            for (holder, key), piece in zip(places, pieces, strict=True):
+                holder[key] = piece
+        return entries
+
+    def _list(self, key: str, pieces: Sequence[_Piece]) -> list[_Piece]:
+        items = self.history(key, [p.new if isinstance(p, New) else None for p in pieces])
+        return [
+            New(self.value(item)) if isinstance(piece, New) else piece
+            for piece, item in zip(pieces, items, strict=True)
+        ]
+
     def event(self, event: E) -> E:
         if isinstance(event, Request):
-            lists = {
-                key: [New(self.value(p.new)) if isinstance(p, New) else p for p in pieces]
-                for key, pieces in event.lists.items()
-            }
+            lists = {key: self._list(key, pieces) for key, pieces in event.lists.items()}
             masked = replace(
                 event,
                 path=self.text(event.path),
@@ -223,8 +251,8 @@ def _field_edits(text: str, changes: dict[tuple[str, str], str]) -> Iterator[_Ed
             yield *field.span(2), _quoted(changes[old], like=field[2])
 
 
-def _pieces_in(value: object, channel: tuple[str, ...]) -> Iterator[tuple[object, str, str]]:
-    """Each piece of streamed text: what it is a piece of, its key, and itself."""
+def _pieces_in(value: object, channel: tuple[str, ...]) -> Iterator[tuple[object, Object, str]]:
+    """Each piece of streamed text: what it is a piece of, the object that has it, and its key."""
     if isinstance(value, list):
         for item in value:
             yield from _pieces_in(item, channel)
@@ -234,7 +262,7 @@ def _pieces_in(value: object, channel: tuple[str, ...]) -> Iterator[tuple[object
             if not isinstance(item, str):
                 yield from _pieces_in(item, (*channel, index, key))
             elif key in routes.PIECE_KEYS:
-                yield (*channel, index, key), key, item
+                yield (*channel, index, key), value, key
 
 
 def _may_spell_out(rule: str) -> bool:

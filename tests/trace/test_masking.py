@@ -3,17 +3,22 @@ import json
 import random
 import time
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
+from google import genai
 
 import lab
+from lab.provider.scope import Scope, Tracing
+from lab.trace import files
 from tests.kit import DIALECTS, Sdk, chat, post, said
-from tests.upstream import Answer, recording, replaying, saying, upstream
+from tests.upstream import Answer, recording, replaying, saying, served, upstream
 
 KEY = "sk-" + "Zq7Lm2Xv9Rt4Bn6Kp1Wd8Hs3Jf5Gc0"
 JWT = ".".join(
     ["eyJ" + "hbGciOiJIUzI1NiJ9", "eyJ" + "zdWIiOiJkdW1teSJ9", "c2lnbmF0dXJlLW9mLW5vYm9keQ"]
 )
+SHAPELESS = "q7Lm2Xv9Rt4Bn6Kp1Wd8Hs3"
 ARMOUR = "-----BEGIN RSA " + "PRIVATE KEY-----"
 NOISE = base64.urlsafe_b64encode(random.Random(0).randbytes(600)).decode()
 
@@ -152,3 +157,86 @@ def test_a_key_is_known_though_a_dummy_covers_it(name, monkeypatch):
     with lab.serve("runaway"), lab.serve({"turns": [{"say": "Hi."}]}) as llm:
         ask(llm, key + " or " + key.replace("/", "\\/"))
     assert "Xv9Rt4" not in llm.trace + llm.transcript
+
+
+def sent_by_the_model(path="t.jsonl"):
+    *_, last = files.read(Path(path)).exchanges.values()
+    return [each.text for each in last.conversation().messages if each.role == "assistant"]
+
+
+def test_a_streamed_secret_that_comes_back_in_pieces_is_masked_and_replays(testbed):
+    def agent(scope):
+        options = {"base_url": scope.root, "client_args": {"verify": False}}
+        with genai.Client(api_key="k", http_options=options) as client:
+            talk = client.chats.create(model="gemini-2.5-flash")
+            return [[each.text for each in talk.send_message_stream(text)] for text in "ab"][1]
+
+    testbed.serve({"turns": [{"say": f"It is {KEY} now."}, {"say": "Done."}]})
+    tracing = Tracing(file="t.jsonl")
+    with served(Scope.of_upstream([f"gemini={testbed.server.root}"], tracing)) as scope:
+        recorded = agent(scope)
+    assert sent_by_the_model() == ["It is [redacted] now."]
+    with replaying() as scope:
+        assert agent(scope) == recorded
+    assert scope.verdict.problems == []
+
+
+def test_a_secret_in_pieces_is_masked_though_an_earlier_request_had_one_of_them():
+    def agent(scope):
+        for pieces in (["Use ", "sk-"], ["Or ", "sk-", KEY[3:15], KEY[15:]]):
+            reply = [{"role": "model", "parts": [{"text": each}]} for each in pieces]
+            user = {"role": "user", "parts": [{"text": "Hi."}]}
+            body = {"contents": [user, *reply, user]}
+            post(scope.root, body, "v1beta/models/m:generateContent")
+
+    with served(Scope.of_scripts([lambda _: "Hi."], tracing=Tracing(file="t.jsonl"))) as scope:
+        agent(scope)
+    assert sent_by_the_model() == ["Or [redacted]"]
+    with replaying() as scope:
+        agent(scope)
+    assert scope.verdict.problems == []
+
+
+@pytest.mark.parametrize(
+    ("query", "settings"),
+    [
+        ("", '{"data_sources": [{"parameters": {"authentication": {"key": "@"}}}]}'),
+        ("", '{"tools": [{"type": "mcp", "authorization": "@"}]}'),
+        ("", '{"tools": [{"type": "mcp", "headers": {"X-Token": "@"}}]}'),
+        ("", '{"mcp_servers": [{"authorization_token": "@"}]}'),
+        ("?code=@", "{}"),
+    ],
+)
+def test_a_key_for_a_third_party_is_masked_and_replays_with_a_dummy(query, settings):
+    def agent(scope, key):
+        body = {"messages": [said("Hi.", "user")], **json.loads(settings.replace("@", key))}
+        return post(scope.base_url, body, "chat/completions" + query.replace("@", key)).status
+
+    with upstream() as real, recording(real.url) as scope:
+        agent(scope, SHAPELESS)
+    assert SHAPELESS not in Path("t.jsonl").read_text()
+    for key in (SHAPELESS, "dummy"):
+        with replaying() as scope:
+            assert agent(scope, key) == 200
+
+
+def test_an_ordinary_code_or_key_is_kept():
+    with upstream() as real, recording(real.url) as scope:
+        post(scope.base_url, {"metadata": {"key": SHAPELESS}}, "x?code=united-states-of-america")
+    assert "[redacted]" not in Path("t.jsonl").read_text()
+
+
+@pytest.mark.parametrize("escape", [json.dumps, lambda text: quote(text, safe="")])
+def test_a_secret_that_was_escaped_twice_is_masked(escape, monkeypatch):
+    monkeypatch.setenv("MY_SECRET", secret := f'a"b/{SHAPELESS}')
+    with upstream() as real, recording(real.url) as scope:
+        ask(scope, f"Got {escape(escape(secret))}")
+    assert SHAPELESS not in Path("t.jsonl").read_text()
+
+
+def test_a_variable_that_is_set_after_the_script_is_masked(llm, monkeypatch):
+    llm.script({"turns": [{"say": "Hi."}]}, trace="t.jsonl")
+    monkeypatch.setenv("LATE_TOKEN", SHAPELESS)
+    ask(llm, SHAPELESS)
+    monkeypatch.delenv("LATE_TOKEN")
+    assert SHAPELESS not in llm.trace + llm.transcript + Path("t.jsonl").read_text()

@@ -26,6 +26,7 @@ DIALECT = Dialect(
     parse_response=lambda body: response.parse_stream([body]),
     parse_stream=response.parse_stream,
     piece_keys=("text",),
+    role_in_pieces="model",
     counting=counting.Rule(by_model=False, per_item=True),
     cache=cache.automatic,
 )
