@@ -168,6 +168,7 @@ class Conversation(Struct):
     response_format: OfferedTool | None = None
     max_tokens: int | None = None
     turn: int = 0
+    allowed_tools: tuple[str, ...] = ()  # if `tool_choice` allows only some of those offered
 
     @property
     def system(self) -> str:

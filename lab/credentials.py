@@ -97,7 +97,9 @@ class Secrets:
                 elif _SETTING.fullmatch(name) or (
                     under == "authentication" and is_credential_parameter(name)
                 ):
-                    self.add(item.removeprefix("Bearer "))
+                    words = item.split()
+                    if 0 < len(words) <= 2:  # perhaps after a scheme, and not a sentence
+                        self.add(words[-1])
 
     def learn_headers(self, headers: Iterable[tuple[str, str]]) -> None:
         for name, value in headers:
@@ -126,9 +128,7 @@ class Secrets:
 
     def spans(self, text: str) -> list[Span]:
         """Where the secrets are, in order and with no overlap."""
-        spans = [*self.by_rules(text), *_shaped(text), *self._occurrences(text)]
-        if "PRIVATE KEY" in text:
-            spans += _private_keys(text)
+        spans = [*self.by_rules(text), *self._keys(text)]
         if spans:  # a mask counts as a secret, so that masking twice changes nothing
             spans += [found.span() for found in re.finditer(re.escape(MASK), text)]
         merged: list[Span] = []
@@ -138,6 +138,10 @@ class Secrets:
             else:
                 merged.append((start, end))
         return merged
+
+    def _keys(self, text: str) -> list[Span]:
+        armoured = _private_keys(text) if "PRIVATE KEY" in text else ()
+        return [*_shaped(text), *self._occurrences(text), *armoured]
 
     def _occurrences(self, text: str) -> Iterator[Span]:
         """Also of a known secret's start alone, which is what a cut text holds."""
@@ -150,6 +154,11 @@ class Secrets:
 
     def mask(self, text: str) -> str:
         return edited(text, [(start, end, MASK) for start, end in self.spans(text)])
+
+
+class RulesAlone(Secrets):
+    def _keys(self, text: str) -> list[Span]:
+        return []
 
 
 def edited(text: str, edits: Iterable[tuple[int, int, str]]) -> str:

@@ -45,6 +45,8 @@ class Document:
             place = tuple(key or int(index) for key, index in parts)
             subject = next((f"{key}: " for key, _ in reversed(parts) if key), "")
             cause = cause.replace("`object`", "a mapping").replace("`array`", "a list")
+            if re.match(r"Expected `bool( \| null)?`, got `str`", cause):
+                cause += ". Write `true` or `false`, in lower case and with no quotes."
             raise self.error(place, subject + cause.replace("`null`", "nothing")) from None
 
     def _check_names(self, value: object, kind: inspect.Type, place: Place) -> None:

@@ -2,6 +2,8 @@
 
 import signal
 import threading
+from collections import Counter
+from typing import TYPE_CHECKING
 
 import typer
 
@@ -9,12 +11,18 @@ from lab import process
 from lab.cli.flags import log, say
 from lab.dialects import vendors
 from lab.errors import LabError
-from lab.provider.scope import NO_REQUEST, Scope, Verdict
+from lab.provider.keeping import Verdict
+from lab.provider.scope import NO_REQUEST, Scope
 from lab.provider.server import Server
 from lab.trace.exchanges import counted
 
+if TYPE_CHECKING:
+    from lab.provider.control import Control
 
-def serve_until_stopped(server: Server, scope: Scope, strict: bool = False) -> None:
+
+def serve_until_stopped(
+    server: Server, scope: Scope, strict: bool = False, control: "Control | None" = None
+) -> None:
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
@@ -23,10 +31,14 @@ def serve_until_stopped(server: Server, scope: Scope, strict: bool = False) -> N
         stop.wait()
         lost_its_file = scope.recorder.file is None and scope.recorder.is_recording
         verdict = scope.close(is_whole=True)
+    if control and not scope.requests:  # the server was there for its other scopes
+        verdict = Verdict(scope.errors, verdict.note)
     _report(scope, verdict)
-    counts = [(scope.requests, "request"), (len(verdict.problems), "error")]
-    counts.append((len(scope.warnings), "warning"))
-    log(f"lab: {', '.join(counted(*each) for each in counts)}")
+    counts = Counter(
+        request=scope.requests, error=len(verdict.problems), warning=len(scope.warnings)
+    )
+    counts.update(control.totals() if control else {})
+    log(f"lab: {', '.join(counted(count, noun) for noun, count in counts.items())}")
     if lost_its_file:
         raise typer.Exit(2)
     is_kept_aside = scope.is_live and scope.requests and verdict.note
@@ -56,9 +68,10 @@ def run_program(server: Server, scope: Scope, command: list[str], timeout: float
     if ended.stopped:
         log(f"lab: the program was stopped: {ended.stopped}")
     if not scope.requests:
-        log(f"lab warning: {NO_REQUEST}. {vendors.hint(command, scope.vendors, scope.is_live)}")
+        hint = vendors.hint(command, scope.vendors, scope.is_live, scope.writes_recording)
+        log(f"lab warning: {NO_REQUEST}. {hint}")
     _report(scope, verdict)
     log(f"lab: {scope.trace(redacted=True).bill()}")
-    if ended.stopped or (scope.is_live and not scope.requests):
+    if ended.stopped or verdict.was_overtaken or (scope.is_live and not scope.requests):
         return 1
     return ended.code or int(bool(verdict.problems))

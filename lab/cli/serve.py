@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from lab.cli import flags
+from lab.errors import LabError
 
 
 def serve(
@@ -24,6 +25,7 @@ def serve(
     control: Annotated[
         bool, Option("--control", help="Let test runners make scopes over HTTP.")
     ] = False,
+    vendor: flags.Vendors = None,
 ) -> None:
     """Serve scripts. The first line on stdout is the base URL."""
     from lab.cli import foreground
@@ -32,13 +34,18 @@ def serve(
     from lab.provider.server import Server
     from lab.script import load
 
-    options = Options(load.schedule(fault or (), chaos, seed), lenient, cache, strict)
+    if vendor and not control:
+        raise LabError("--vendor needs --control. Every vendor's routes are served without it.")
+    options = Options(
+        load.schedule(fault or (), chaos, seed), lenient, cache, strict, tuple(vendor or ())
+    )
     server = Server(host, port)
+    api = None
     if control:
         from lab.provider.control import Control
 
-        Control(server, strict)
+        api = Control(server, options, redact or ())
     tracing = Tracing(file=trace, redact=redact or (), max_requests=None, report=flags.report)
     foreground.serve_until_stopped(
-        server, Scope.of_scripts(scripts or ["plan"], options, tracing), strict
+        server, Scope.of_scripts(scripts or ["plan"], options, tracing), strict, api
     )

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from lab import jsontext
 from lab.conversation import OfferedTool, Role, Usage
 from lab.dialects.wire import ApiError, HttpResponse, InvalidRequest, Route, json_response
-from lab.jsontext import Object, as_count, as_list, as_object, as_text, dumps
+from lab.jsontext import Object, as_count, as_list, as_object, as_objects, as_text, dumps
 
 NAME = re.compile(r"[a-zA-Z0-9_-]+")
 ROLES: dict[str, Role] = {
@@ -84,6 +84,16 @@ def tool_choice(value: object) -> tuple[str, str]:
     if value.get("type") == "allowed_tools":
         return as_text(as_object(value.get("allowed_tools", value)).get("mode")) or "auto", ""
     return "required", as_text(as_object(value.get("function", value)).get("name"))
+
+
+def allowed_tools(value: object) -> tuple[str, ...]:
+    """The names, or for a hosted tool the type, of those that a `tool_choice` leaves."""
+    choice = as_object(value)
+    if choice.get("type") != "allowed_tools":
+        return ()
+    tools = as_objects(as_object(choice.get("allowed_tools", choice)).get("tools"))
+    named = (as_object(each.get(as_text(each.get("type")), each)) for each in tools)
+    return tuple(as_text(each.get("name") or each.get("type")) for each in named)
 
 
 def parse_usage(value: object, input_key: str, output_key: str) -> Usage | None:

@@ -6,11 +6,11 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from lab.dialects import chat, converse, gemini, messages, responses
-from lab.dialects.wire import CREATED, Dialect, Framing, Operation, Route
-from lab.jsontext import Object
+from lab.dialects.wire import Dialect, Framing, Operation, Route
 
 VERSION = "/v1"  # a base URL ends in it, and a stored path leaves it out
 MCP = "/mcp"
+_PROJECT = "/projects/[^/]+/locations/[^/]+"  # on Vertex
 
 
 class _Row(NamedTuple):
@@ -48,7 +48,7 @@ def _anthropic(start: str) -> list[_Row]:
 
 
 def _google(start: str) -> list[_Row]:
-    owner = "(?:/projects/[^/]+/locations/[^/]+)?(?:/publishers/[^/]+)?"
+    owner = f"(?:{_PROJECT})?(?:/publishers/[^/]+)?"
     model = f"{start}{owner}/(?:models|tunedModels|endpoints)/(?P<model>[^/:]+)(?::|%3[Aa])"
     return [
         _Row("POST", f"{model}(?i:(?P<stream>stream)?generateContent)", gemini.DIALECT, "reply"),
@@ -60,15 +60,19 @@ def _google(start: str) -> list[_Row]:
 
 _BEDROCK = "(?:/v1)?/model/(?P<model>.+)"
 _GOOGLES_OWN = r"/v\d+(?:alpha|beta)\d*"  # versions that no other vendor has
+_GOOGLES_MODELS = f"(?:{_GOOGLES_OWN}|/v1(?=/p))(?:{_PROJECT})?(?:/publishers/[^/]+)?/models"
 
 # The first row that fits wins. A script cannot answer the operation `other`, but such a request is
 # recorded and replayed, and gets its errors in its vendor's form.
 _TABLE = (
     *_openai(f"{_GOOGLES_OWN}/openai", "gemini"),
+    *_openai(rf"/v\d+\w*{_PROJECT}/endpoints/[^/]+", "gemini"),
     *_openai("/openai(?:/v1|/deployments/(?P<deployment>[^/]+))?", "azure"),
     *_openai("/v1"),
     *_anthropic("/v1"),
     *_google(r"/v\d+\w*"),
+    _Row("GET", _GOOGLES_MODELS, gemini.DIALECT, "list_models"),
+    _Row("GET", f"{_GOOGLES_MODELS}/(?P<model>[^/:]+)", gemini.DIALECT, "get_model"),
     _Row("POST", f"{_BEDROCK}/converse(?P<stream>-stream)?", converse.DIALECT, "reply"),
     _Row("POST", f"{_BEDROCK}/count-tokens", converse.DIALECT, "count_tokens"),
     _Row("POST", f"{_BEDROCK}/invoke[-a-z]*", converse.DIALECT, "other"),
@@ -96,23 +100,6 @@ RESPONSE_HEADERS = ("x-amzn-errortype",)
 # An id that the lab issued, up to its stamp, as it would stand in a text.
 ID_START = r"\b(?:call_|toolu_|tooluse_|fc_|ctc_|msg_|resp_|rs_|chatcmpl-)"
 SERVED = "replies, embeddings, token counts and the list of models"
-
-MODEL: Object = {
-    "id": "lab",
-    "object": "model",
-    "created": CREATED,
-    "owned_by": "looplab",
-    "type": "model",
-    "display_name": "lab",
-    "created_at": "2026-01-01T00:00:00Z",
-}
-MODELS: Object = {
-    "object": "list",
-    "data": [MODEL],
-    "has_more": False,
-    "first_id": "lab",
-    "last_id": "lab",
-}
 
 
 @functools.lru_cache(maxsize=4096)

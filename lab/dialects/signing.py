@@ -50,6 +50,17 @@ def check(signature: str, text: str = "") -> Checked:
     return Checked(is_ours, may_be_a_vendors=not is_ours and len(signature) >= _SHORTEST_REAL)
 
 
+def misplaced(messages: Sequence[Message]) -> tuple[str, ...]:
+    """For vendors whose reasoning comes before the calls that it led to, as the lab's does."""
+    last = next((each for each in reversed(messages) if each.role == "assistant"), None)
+    if last is None or not last.calls:
+        return ()
+    after = last.parts[last.parts.index(last.calls[0]) :]
+    if any(isinstance(part, Reasoning) and check(part.signature).stamp for part in after):
+        return ("the reasoning came back after the call, and not before it",)
+    return ()
+
+
 def is_last_foreign(messages: Sequence[Message]) -> bool:
     """Whether the last reply has signatures, and none of them is the lab's."""
     for message in reversed(messages):

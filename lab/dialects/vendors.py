@@ -81,6 +81,7 @@ ON_REQUEST = {
         withheld=(_BEDROCK_KEY,),
     ),
 }
+_OTHER_NAMES = {"bedrock": "converse", "aws": "converse", "vertex": "gemini", "google": "gemini"}
 VENDORS = (*ALWAYS, *ON_REQUEST.values())
 BY_UPSTREAM = {name: vendor for vendor in VENDORS for name in vendor.upstreams}
 KEY_VARIABLES = tuple(
@@ -115,6 +116,8 @@ def checked(names: Iterable[str]) -> tuple[str, ...]:
     """The names of vendors that a user asked for."""
     listed = tuple(name for each in names for name in each.replace(",", " ").split())
     for name in listed:
+        if ours := _OTHER_NAMES.get(name.lower()):
+            raise LabError(f"the vendor {name!r} goes by the name of its format: write {ours!r}")
         if name not in ON_REQUEST:
             raise LabError(unknown("vendor", name, ON_REQUEST))
     return listed
@@ -130,15 +133,18 @@ def _coding_agent(command: Sequence[str]) -> str:
     return ""
 
 
-def hint(command: Sequence[str], asked: Sequence[str], is_live: bool) -> str:
+def hint(
+    command: Sequence[str], asked: Sequence[str], is_live: bool, is_recorded: bool = False
+) -> str:
     """What to try when a program sent no request."""
     flag = "--upstream {}=URL" if is_live else "--vendor {}"
+    # A replay takes its vendors from the trace.
+    addable = [name for name in ON_REQUEST if name not in asked and (is_live or not is_recorded)]
     if agent := _coding_agent(command):
-        lacks_flag = agent in ON_REQUEST and agent not in asked
-        first = f"Add {flag.format(agent)}. " if lacks_flag else ""
+        first = f"Add {flag.format(agent)}. " if agent in addable else ""
         return f"{first}{_HINTS[agent]} See docs/coding-agents.md."
     variables = [ON_REQUEST[name].url_variables[0] for name in asked] or ["OPENAI_BASE_URL"]
-    others = ", ".join(flag.format(name) for name in ON_REQUEST if name not in asked)
+    others = ", ".join(flag.format(name) for name in addable)
     question = f"Does the program read {' or '.join(variables)}?"
     return f"{question} For another vendor, add one of: {others}." if others else question
 

@@ -67,7 +67,7 @@ class Request(Struct):
     parallel_calls: bool = True
     may_truncate: bool = False  # the provider shortens a prompt that is too long
     doubts: tuple[str, ...] = ()  # what some models or servers would refuse, and others not
-    breaches: tuple[str, ...] = ()  # reasoning that came back changed; an error under `strict`
+    breaches: tuple[str, ...] = ()  # what did not come back as it should; an error under `strict`
     has_foreign_reasoning: bool = False  # the last reply's signature is not one of the lab's
 
 
@@ -145,6 +145,24 @@ def json_response(body: bytes, status: int = 200) -> HttpResponse:
     return HttpResponse(status, {"content-type": JSON}, [body])
 
 
+def render_model(name: str) -> Object:
+    """In one form that both OpenAI's and Anthropic's SDKs read."""
+    return {
+        "id": name,
+        "object": "model",
+        "created": CREATED,
+        "owned_by": "looplab",
+        "type": "model",
+        "display_name": "lab",
+        "created_at": "2026-01-01T00:00:00Z",
+    }
+
+
+def render_models(name: str) -> Object:
+    page = {"has_more": False, "first_id": name, "last_id": name}
+    return {"object": "list", "data": [render_model(name)], **page}
+
+
 @dataclass(frozen=True)
 class Framing:
     """How a stream is cut into frames, each of which carries one JSON payload or none."""
@@ -182,18 +200,22 @@ class Dialect:
     framing: Framing
     stream_query: str = ""  # what clients add to a path that says to stream
     call_prefix: str  # of a call's id
+    signs_its_ids: bool = False  # the lab signs every reply, only to carry its stamp as its id
     id_header: str  # the response header that names the request
     to_store: Callable[[Request, StampedReply], Stored] | None = None  # for `Recall` to give later
     embeddings: Embeddings | None = None
     can_pause: bool = False
     needs_reasoning_back: bool = True  # within a tool loop
     render_token_count: Callable[[int], Object] | None = None
+    render_model: Callable[[str], Object] = render_model  # given its name
+    render_models: Callable[[str], Object] = render_models  # a list of that one model
 
     # Errors and faults.
     statuses: Mapping[str, ApiError]  # the vendor's words for each status fault
     render_error: Callable[[ApiError], HttpResponse]
     render_error_frame: Callable[[ApiError, int], bytes]  # given its position in the stream
     render_overflow: Callable[[Request, int, int], HttpResponse]  # given the tokens and the limit
+    error_header: str = ""  # the response header that names an error, where the body does not
     cannot_express: tuple[str, ...] = ()  # names of faults
 
     # Responses, the lab's own or recorded ones. These never raise.

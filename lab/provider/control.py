@@ -2,6 +2,8 @@
 
 import ipaddress
 import re
+from collections import Counter
+from collections.abc import Sequence
 
 from aiohttp import web
 
@@ -28,13 +30,16 @@ _NOTHING_CAME = f"{NO_REQUEST}. Does the agent use the scope's `base_url`?"
 class Control:
     """It takes data only: never a path, and never a function."""
 
-    def __init__(self, server: Server, strict: bool = False) -> None:
-        """`strict` holds for every scope that does not say otherwise."""
+    def __init__(
+        self, server: Server, defaults: Options = Options(), redact: Sequence[str] = ()
+    ) -> None:
+        """`defaults` hold for every scope that does not say otherwise."""
         if not _is_loopback(server.host):
             raise LabError(
                 f"--control serves this machine only, so it cannot listen on {server.host}"
             )
-        self._server, self._strict = server, strict
+        self._server, self._defaults, self._redact = server, defaults, redact
+        self._totals: Counter[str] = Counter()  # of the scopes that are gone
         self._open: dict[str, LLM] = {}  # the least recently used first
         server.control = self.handle
 
@@ -47,7 +52,9 @@ class Control:
         try:
             if request.method == "PUT":
                 data = await read_body(request)
-                return self._made(name, await in_thread(lambda: _scope(data, self._strict)))
+                return self._made(
+                    name, await in_thread(lambda: _scope(data, self._defaults, self._redact))
+                )
         except InvalidRequest as invalid:
             return _error(invalid.error.status, str(invalid))
         except LabError as error:
@@ -66,7 +73,12 @@ class Control:
             return _json(200, await in_thread(lambda: _observed(llm)))
         self._server.remove(name)
         ended = await in_thread(lambda: _ended(llm))
+        self._totals += _counts(llm) | Counter(error=len(ended.problems))
         return _json(409 if ended.problems else 200, ended)
+
+    def totals(self) -> Counter[str]:
+        """How many of "request", "error" and "warning" all its scopes have had."""
+        return sum(map(_counts, self._open.values()), self._totals)
 
     def _made(self, name: str, scope: Scope) -> web.Response:
         """The errors of a scope that it replaces still fail it."""
@@ -77,11 +89,18 @@ class Control:
             -limits.OPEN_SCOPES :
         ]
         if len(self._open) > limits.OPEN_SCOPES:
-            del self._open[oldest := next(iter(self._open))]
+            self._totals += _counts(self._open.pop(oldest := next(iter(self._open))))
             self._server.remove(oldest)
         return _json(
             200, Made(scope.base_url, {k: v for k, v in scope.variables().items() if v is not None})
         )
+
+
+def _counts(llm: LLM) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for each in (*llm._earlier, llm._scope):
+        counts.update(request=each.requests, error=len(each.errors), warning=len(each.warnings))
+    return counts
 
 
 def _is_loopback(host: str) -> bool:
@@ -98,25 +117,30 @@ def _host_of(request: web.BaseRequest) -> str:
         return ""
 
 
-def _scope(data: bytes, strict: bool) -> Scope:
+def _scope(data: bytes, defaults: Options, redact: Sequence[str]) -> Scope:
     try:
         form = Document("body", jsontext.loads(data.removeprefix(b"\xef\xbb\xbf"))).convert(
             ScopeForm
         )
     except ValueError as error:
         raise LabError(f"the body is not JSON: {error}") from None
-    schedule, tracing = load.schedule(listed(form.faults)), Tracing(ignore=listed(form.ignore))
-    strict = strict if form.strict is None else form.strict
+    options = Options(
+        defaults.schedule if form.faults is None else load.schedule(listed(form.faults)),
+        defaults.lenient if form.lenient is None else form.lenient,
+        defaults.cache if form.cache is None else form.cache,
+        defaults.strict if form.strict is None else form.strict,
+        defaults.vendors if form.vendors is None else tuple(form.vendors),
+    )
+    tracing = Tracing(ignore=listed(form.ignore), redact=redact)
     if (form.script is None) == (form.replay is None):
         raise LabError("give either `script` or `replay`")
     if form.replay is not None:
         recording = files.parse(form.replay.encode().split(b"\n"), "replay")
         return Scope.of_recording(
-            recording, tracing, ReplayOptions(schedule=schedule, strict=strict)
+            recording, tracing, ReplayOptions(schedule=options.schedule, strict=options.strict)
         )
     if isinstance(form.script, str) and form.script not in (names := load.built_in_names()):
         raise LabError(f"{unknown('script', form.script, names)} Or give the script itself.")
-    options = Options(schedule, form.lenient, form.cache, strict, tuple(form.vendors))
     return Scope.of_scripts([form.script or {}], options, tracing)
 
 

@@ -18,12 +18,15 @@ class ScopeForm(Struct, forbid_unknown_fields=True):
         Object | str | None, Meta(description="As in script.schema.json, or a built-in name.")
     ] = None
     replay: Annotated[str | None, Meta(description="The text of a trace.")] = None
-    faults: Annotated[list[str] | str, Meta(description="Each is [BRANCH/]TURN:KIND.")] = []
+    faults: Annotated[
+        list[str] | str | None,
+        Meta(description="Each is [BRANCH/]TURN:KIND. By default, as the server's."),
+    ] = None
     strict: Annotated[bool | None, Meta(description="By default, as the server's --strict.")] = None
-    lenient: bool = False
-    cache: bool = False
+    lenient: Annotated[bool | None, Meta(description="By default, as the server's.")] = None
+    cache: Annotated[bool | None, Meta(description="By default, as the server's.")] = None
     ignore: list[str] | str = []
-    vendors: list[str] = []
+    vendors: Annotated[list[str] | None, Meta(description="By default, as the server's.")] = None
 
 
 class Made(Struct):

@@ -61,6 +61,7 @@ class Worker:
         self.server.stand_in = self._for_an_ended_test
         self.late: dict[str, None] = {}  # warnings about requests that came after their test
         self.real_keys = environment.real_keys()
+        self.written: dict[Path, str] = {}  # the recordings of this run, with the test of each
         self._tests = 0
         self._ended: Recent[str, _EndedTest] = Recent(limits.SCOPES)
         self._current: Fixture | None = None
@@ -96,12 +97,15 @@ class Fixture(LLM):
         super().__init__(worker.server, name, settings.strict)
         self._worker, self._title, self._settings = worker, title, settings
         self._threads = set(threading.enumerate())
+        self._writes: list[Path] = []
         self._variables.append(worker.point_at(self._scope.root, settings))
         self._server.serve_at_root(self._scope)
 
     def _replaying(self, path: Path, tracing: Tracing, options: ReplayOptions) -> Scope:
-        """A test that lays faults over a recording only ever reads it."""
-        settings, may_write = self._settings, not options.schedule.placements
+        """A test only reads a recording that it lays faults over, or that another has just made."""
+        settings = self._settings
+        author = self._worker.written.get(path.resolve(), self._title)
+        may_write = author == self._title and not options.schedule.placements
         upstream = (
             Proxied(settings.upstream, self._worker.real_keys)
             if settings.upstream and may_write
@@ -110,12 +114,19 @@ class Fixture(LLM):
         updates = settings.updates and may_write and path.exists()
         if upstream or updates:
             tracing = dataclasses.replace(tracing, file=path)
+            self._writes.append(path.resolve())
         if upstream and not updates:
             return Scope.of_upstream(settings.upstream, tracing, self._worker.real_keys)
         if not path.exists():
             raise LabError(f"{path} does not exist. Record it with: pytest --lab-record=URL")
         options = dataclasses.replace(options, updates=updates, keeps_going=settings.keeps_going)
-        return Scope.of_recording(path, tracing, options, upstream)
+        scope = Scope.of_recording(path, tracing, options, upstream)
+        if author != self._title:
+            scope.recorder.warn(
+                f"{path} is the recording of {author}, so this test only replays it. If their "
+                "requests differ, give each test a path of its own."
+            )
+        return scope
 
     def _open(self, scope: Scope) -> None:
         super()._open(scope)
@@ -152,6 +163,8 @@ class Fixture(LLM):
         scopes = (*self._earlier, self._scope)
         verdicts = [scope.close(passed=passed and not problems) for scope in scopes]
         problems = problems or [each for verdict in verdicts for each in verdict.problems]
+        if passed and not problems:
+            self._worker.written |= dict.fromkeys(self._writes, self._title)
         return problems, [verdict.note for verdict in verdicts if verdict.note]
 
     def _all_warnings(self) -> list[str]:

@@ -78,7 +78,9 @@ async def handle(scope: Scope, path: str, http: web.BaseRequest) -> web.StreamRe
             recorder.note(response)
         del scope.unanswered[id(request)]
     if relayed is None:
-        return await _send(http, response)
+        if response.end == "complete":
+            return await _send(http, response)
+        return await _hold_open(scope, http, response)
     stream, last_chunk = relayed
     with contextlib.suppress(ConnectionError):
         await stream.write(last_chunk)
@@ -103,9 +105,16 @@ async def _handle_mcp(scope: Scope, prefix: str, http: web.BaseRequest) -> web.S
             status=400, text=scope.recorder.redactor.secrets.mask(f"looplab: {error}")
         )
     record = functools.partial(scope.recorder.add, run_id=run_id)
+    return await _hold_open(scope, http, source.tools.respond(data, http.headers, record))
+
+
+async def _hold_open(
+    scope: Scope, http: web.BaseRequest, response: HttpResponse
+) -> web.StreamResponse:
+    """Sends a response that may never end, in such a way that the end of the scope cuts it off."""
     scope.unanswered[id(http)] = http.transport
     try:
-        return await _send(http, source.tools.respond(data, http.headers, record))
+        return await _send(http, response)
     finally:
         del scope.unanswered[id(http)]
 

@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl
 
 from lab import jsontext
 from lab.credentials import MASK, Secrets
-from lab.dialects.wire import HttpResponse
+from lab.dialects.wire import HttpResponse, Operation
 from lab.errors import LabError, clip
 from lab.provider.source import HttpRequest
 from lab.trace import bodies, capture, files
@@ -19,6 +19,15 @@ from lab.trace.redact import Redactor
 E = TypeVar("E", bound=Event)
 
 _MOST_PROBLEMS = 100
+
+
+def _is_success(request: HttpRequest, event: Response) -> bool:
+    if not 200 <= event.status < 300:
+        return False
+    parsed = capture.parse_response(request.route.dialect, event)
+    # A gateway's sign-in page is a 200 too.
+    is_reply = parsed.whole or parsed.is_pending or parsed.reply.text or parsed.reply.calls
+    return (request.route.operation != "reply" or bool(is_reply)) and not parsed.error
 
 
 class Recorder:
@@ -40,7 +49,7 @@ class Recorder:
         self.errors: list[str] = []
         self.warnings: list[str] = []
         self.is_recording = keep or file is not None
-        self.has_success = False
+        self.succeeded: dict[Operation, bool] = {}  # whether any did, of those that were asked
         self._is_real = header.source == "record"
         self._billed: set[str] = set()  # the ids of responses, which may be fetched again
         self._keep = keep
@@ -81,13 +90,10 @@ class Recorder:
         self, request: HttpRequest, run_id: str, seq: int, response: HttpResponse, is_live: bool
     ) -> None:
         event = capture.to_event(response, seq)
-        is_work = request.route.operation not in ("list_models", "get_model")
-        if self.file and is_work and not self.has_success and 200 <= response.status < 300:
-            parsed = capture.parse_response(request.route.dialect, event)
-            # A gateway's sign-in page is a 200 too.
-            is_reply = parsed.whole or parsed.is_pending or parsed.reply.text or parsed.reply.calls
-            is_answer = request.route.operation != "reply" or bool(is_reply)
-            self.has_success = is_answer and not parsed.error
+        operation = request.route.operation
+        is_work = operation not in ("list_models", "get_model")
+        if self.file and is_work and not self.succeeded.get(operation):
+            self.succeeded[operation] = _is_success(request, event)
         if is_live:
             self._charge(request, event)
         stored = self.add(event, run_id)

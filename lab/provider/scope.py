@@ -16,7 +16,8 @@ from lab.dialects import vendors
 from lab.dialects.routes import MCP, VERSION
 from lab.errors import LabError, ScriptError
 from lab.jsontext import as_object
-from lab.provider import environment
+from lab.provider import environment, keeping
+from lab.provider.keeping import Verdict
 from lab.provider.proxied import Proxied
 from lab.provider.recorder import Recorder
 from lab.provider.replayed import Replayed, ReplayOptions
@@ -48,12 +49,6 @@ class Tracing:
     report: Callable[[str], None] | None = None  # is given each error and warning as it arises
 
 
-@dataclass(frozen=True)
-class Verdict:
-    problems: list[str]  # each fails the run, even if the agent swallowed it
-    note: str = ""  # what became of the trace, if it is not where it was asked for
-
-
 def script_header(script: Script) -> Header:
     return Header(
         format=FORMAT,
@@ -79,6 +74,7 @@ class Scope:
         self.hang_up: Callable[[], None] = lambda: None  # ends the requests that are still open
         self.router = router or Router()
         self.vendors: tuple[str, ...] = ()  # whose variables are set, beside the usual ones
+        self.is_strict = False
         self.requests = 0
         self.unanswered: dict[int, asyncio.Transport | None] = {}  # the open requests
         self.ignore = list(tracing.ignore)
@@ -116,7 +112,7 @@ class Scope:
         tokens.encoding()  # now, so that loading it never runs down a client's timeout
         asked = vendors.checked(options.vendors)
         scope = cls(Router(scripts, options), script_header(scripts[0]), tracing)
-        scope.vendors = asked
+        scope.vendors, scope.is_strict = asked, options.strict or scripts[0].strict
         return scope
 
     @classmethod
@@ -133,7 +129,8 @@ class Scope:
         redactor = Redactor([*was.redact, *tracing.redact])
         if upstream:
             upstream.teach(redactor.secrets)
-        source = Replayed(Playback(recording, redactor, tracing.ignore), options, upstream)
+        playback = Playback(recording, redactor, tracing.ignore, options.strict)
+        source = Replayed(playback, options, upstream)
         rules = list(dict.fromkeys([*was.ignore, *tracing.ignore]))
         header = Header(format=FORMAT, source="replay", tools=was.tools)
         if options.updates:
@@ -151,6 +148,7 @@ class Scope:
         scope = cls(
             Router(source=source), header, dataclasses.replace(tracing, ignore=rules), redactor
         )
+        scope.is_strict = options.strict
         held = {each.route.vendor for each in recording.exchanges.values()}
         held.update(upstream.endpoints if upstream else ())
         scope.vendors = tuple(name for name in vendors.ON_REQUEST if name in held)
@@ -236,8 +234,7 @@ class Scope:
 
     @property
     def writes_recording(self) -> bool:
-        """Whether its trace holds real replies, which no later run could make again."""
-        return self.is_live or isinstance(self.router.source, Replayed)
+        return keeping.is_recording(self.router.source)
 
     def trace(self, redacted: bool = False) -> Trace:
         recorder = self.recorder
@@ -276,38 +273,18 @@ class Scope:
     def close(self, *, passed: bool = True, is_whole: bool = False) -> Verdict:
         """Ends the scope, and gives its verdict. `passed` is how the test or program itself did.
 
-        A new trace takes the place of an older one only if both went well. One that `is_whole`
-        may do so all the same, where neither of the two holds real traffic.
+        `keeping.settle` decides what becomes of the trace.
         """
         self.end()
         problems = self.problems()
+        if self.is_strict and not (self.requests or problems):
+            problems = [f"{NO_REQUEST}, and under strict one must"]
         file, self.recorder.file = self.recorder.file, None
         if file is None:
             return Verdict(problems)
         if not self.requests:
             file.discard()
             return Verdict(problems, "no trace was written, because no request came")
-        source = self.router.source
-        if isinstance(source, Replayed) and (
-            source.is_as_recorded or source.may_hold_secret or (problems and not self.is_live)
-        ):
-            file.discard()
-            return Verdict(problems, f"{file.shown} is as it was" if problems else "")
-        old = file.replaces and files.read_if_trace(file.replaces)
-        is_real = self.writes_recording or bool(old and old.header.source == "record")
-        if not (passed and not problems) and (is_real or not is_whole):
-            why = "the run failed"
-        elif is_real and old and old.bill().turns and not self.recorder.has_success:
-            why = "no request succeeded"
-            problems.append(f"{why}, so the new trace is of no use")
-        else:
-            file.commit()
-            return Verdict(
-                problems, f"updated {file.shown}" if isinstance(source, Replayed) else ""
-            )
-        file.close()
-        if file.replaces:
-            return Verdict(
-                problems, f"{why}, so {file.shown} is as it was. The new trace is in {file.path}"
-            )
-        return Verdict(problems, f"{why}; its trace is in {file.path}")
+        return keeping.settle(
+            file, self.router.source, self.recorder, problems, passed=passed, is_whole=is_whole
+        )

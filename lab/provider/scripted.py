@@ -84,9 +84,9 @@ class Scripted(Source):
                 response.notes = (f"refused, as the real API would: {clip(str(invalid), 400)}",)
             return response
         if route.operation == "list_models":
-            return json_response(jsontext.encode(routes.MODELS))
+            return json_response(jsontext.encode(dialect.render_models("lab")))
         if route.operation == "get_model":
-            return json_response(jsontext.encode(routes.MODEL | {"id": route.model}))
+            return json_response(jsontext.encode(dialect.render_model(route.model)))
         asked = f"{request.method} {clip(routes.whole_path(route.path))}"
         message = f"a script cannot answer {asked}. It answers {routes.SERVED}."
         raise ScriptError("lab_unknown_route", message, 404)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import NamedTuple
 
 from lab import limits
@@ -23,7 +24,8 @@ class Progress:
 
     turn: int
     faulted: int = 0
-    served: int = 0
+    served: int = 0  # in a row, to requests that began with `opening`
+    opening: tuple[Message, ...] = ()
 
 
 class _Owed(NamedTuple):
@@ -34,6 +36,23 @@ class _Owed(NamedTuple):
     next_attempt: int
     length: int
     digest: int  # of its messages
+
+
+def _opening(messages: tuple[Message, ...]) -> tuple[Message, ...]:
+    """What a caller sent before any reply. It tells one worker from another."""
+    return tuple(takewhile(lambda message: message.role in ("system", "user"), messages))
+
+
+def _begins_with(messages: tuple[Message, ...], opening: tuple[Message, ...]) -> bool:
+    """An agent may add to its last message, where most add messages."""
+    start = messages[: len(opening)]
+    if start == opening:
+        return True
+    if len(start) < len(opening) or start[:-1] != opening[:-1]:
+        return False
+    was, now = opening[-1].text, start[-1].text
+    is_within_a_word = now[len(was) - 1 : len(was) + 1].isalnum()  # as in task 1 and task 10
+    return now.startswith(was) and not is_within_a_word
 
 
 class Attempts:
@@ -69,6 +88,8 @@ class Attempts:
             if len(self._owed) > limits.RETRIES_AWAITED:
                 del self._owed[next(iter(self._owed))]
         else:
+            if not (progress.served and _begins_with(attempt.messages, progress.opening)):
+                progress.served, progress.opening = 0, _opening(attempt.messages)
             progress.faulted, progress.served = 0, progress.served + 1
             if self._owed:
                 self._owed.pop((attempt.branch, hash(attempt.body)), None)

@@ -18,12 +18,15 @@ def unoffered(reply: Reply, request: Conversation) -> Iterator[str]:
 
 def misfits(reply: Reply, request: Conversation) -> Iterator[str]:
     """How the reply breaks the request's `tool_choice`, or the schema of a tool."""
-    names = [call.name for call in reply.calls]
+    names, allowed = [call.name for call in reply.calls], request.allowed_tools
     if names and request.tool_choice == "none":
         yield f"the script calls {names[0]}, but `tool_choice` forbids calls"
     elif request.forced_tool and set(names) != {request.forced_tool}:
         does = f"calls {', '.join(names)}" if names else "calls no tool"
         yield f"the script {does}, but `tool_choice` demands {clip(request.forced_tool)}"
+    elif allowed and (others := [name for name in names if name not in allowed]):
+        only = clip(", ".join(allowed), 300)
+        yield f"the script calls {others[0]}, but `tool_choice` allows only {only}"
     elif not names and request.tool_choice == "required" and request.tools:
         yield "the script calls no tool, but `tool_choice` demands a call"
     for call in reply.calls:

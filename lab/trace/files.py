@@ -1,6 +1,7 @@
 """Traces on disk."""
 
 import contextlib
+import fcntl
 import io
 import itertools
 import os
@@ -129,7 +130,17 @@ class NewFile(LineFile):
     """
 
     def __init__(self, path: Path) -> None:
-        self.replaces = Path(os.path.realpath(path)) if os.path.isfile(path) else None
+        real = Path(os.path.realpath(path))
+        is_new = False
+        with writing(path):
+            if not os.path.exists(path):
+                real.parent.mkdir(parents=True, exist_ok=True)
+                with contextlib.suppress(FileExistsError):  # another process was quicker
+                    real.touch(exist_ok=False)
+                    is_new = True
+        self.replaces = real if os.path.isfile(path) and not is_new else None
+        self._was_in_use = bool(self.replaces) and _is_locked(real)
+        self._found = _version(real)
         self.path = path
         for number in itertools.count(1) if self.replaces else ():
             self.path = Path(f"{self.replaces}{f'.{number}' if number > 1 else ''}.partial")
@@ -137,6 +148,15 @@ class NewFile(LineFile):
                 self.path.touch(stat.S_IMODE(path.stat().st_mode) | stat.S_IWUSR, exist_ok=False)
                 break
         super().__init__(self.path, "wb", shown=path)
+        if is_new:  # tells a second writer that this is no old file, but one in the making
+            with contextlib.suppress(OSError):
+                fcntl.flock(self._file, fcntl.LOCK_EX)
+
+    def is_overtaken(self) -> bool:
+        """Whether the file that this would replace was written by another since this began."""
+        if not (self.replaces and self.replaces.exists()):
+            return False
+        return self._was_in_use or _version(self.replaces) != self._found
 
     def commit(self) -> None:
         if self.replaces:
@@ -150,6 +170,22 @@ class NewFile(LineFile):
         self.close()
         if self.path.is_file():
             self.path.unlink()
+
+
+def _version(path: Path) -> tuple[int, int, int] | None:
+    with contextlib.suppress(OSError):
+        found = path.stat()
+        return found.st_ino, found.st_size, found.st_mtime_ns
+    return None
+
+
+def _is_locked(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:  # some file systems have no locks
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 def is_trace(path: Path) -> bool:

@@ -46,7 +46,9 @@ def _readable(query: str) -> str:
 
 
 class Playback:
-    def __init__(self, trace: Trace, redactor: Redactor, ignore: Sequence[str] = ()) -> None:
+    def __init__(
+        self, trace: Trace, redactor: Redactor, ignore: Sequence[str] = (), strict: bool = False
+    ) -> None:
         self.trace = trace
         self.unplayed = dict(trace.exchanges)
         self._format = trace.header.format
@@ -67,6 +69,8 @@ class Playback:
         self._masked_turn: int | None = None  # the first whose reply was played with a mask in it
         # A secret may be known only while recording, and then its mask must match a live word.
         has_masks = any(each.request.masked for each in trace.exchanges.values())
+        # A stored rule masks the live request too, so under `strict` nothing else will do.
+        has_masks = has_masks or bool(trace.header.redact and not strict)
         self._word = ANY_WORD if self._format == 1 else VALUE_WORD if has_masks else None
 
     def asking(self, method: str, path: str, query: str, data: bytes) -> Asked:

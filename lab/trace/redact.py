@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from lab import patterns
-from lab.credentials import MASK, Finder, Secrets, Span, edited
+from lab.credentials import MASK, Finder, RulesAlone, Secrets, Span, edited
 from lab.dialects import routes
 from lab.errors import LabError, ScriptError
 from lab.jsontext import Object, as_object, as_text, loads_or, map_strings
@@ -20,6 +20,7 @@ from lab.trace import bodies
 from lab.trace.events import Event, New, Request, Response
 
 E = TypeVar("E", bound=Event)
+R = TypeVar("R", bound=Request)
 _Edit = tuple[int, int, str]
 _Piece = tuple[int, int] | New
 
@@ -41,7 +42,8 @@ class Redactor:
     def __init__(self, rules: Sequence[str] = (), secrets: Iterable[str] = ()) -> None:
         self.rules = list(rules)
         self.failure = ""  # why a rule was given up, after which it masks every text whole
-        self.secrets = Secrets([self._finder(user_pattern(rule, "--redact")) for rule in rules])
+        self._finders = {rule: self._finder(user_pattern(rule, "--redact")) for rule in rules}
+        self.secrets = Secrets(list(self._finders.values()))
         for secret in secrets:
             self.secrets.add(secret)
 
@@ -163,7 +165,8 @@ class Redactor:
             return items
         masked: list[object] = []
         for is_reply, run in groupby(items, lambda item: as_object(item).get("role") == role):
-            masked += self._reply(list(run)) if is_reply else run
+            entries = list(run)
+            masked += self._reply(entries) if is_reply else entries
         return masked
 
     def _reply(self, entries: list[object]) -> list[object]:
@@ -184,21 +187,34 @@ class Redactor:
             for piece, item in zip(pieces, items, strict=True)
         ]
 
+    def _request(self, event: R) -> R:
+        masked = replace(
+            event,
+            path=self.text(event.path),
+            query=self.text(event.query),
+            headers={name: self.text(value) for name, value in event.headers.items()},
+            keys=event.keys and list(map(self.text, event.keys)),
+            body=as_object(self.value(event.body)),
+            lists={key: self._list(key, pieces) for key, pieces in event.lists.items()},
+        )
+        if (data := bodies.of_request(event)) is not None:
+            bodies.put_in_request(masked, self.body(data))
+        return masked
+
+    def _as_replay_would(self, event: Request) -> Request:
+        """Masked by the stored rules alone, which are all that a replay is sure to know."""
+        stored = [self._finders[rule] for rule in self.storable_rules()]
+        if not stored:
+            return event
+        alone = copy.copy(self)
+        alone.secrets = RulesAlone(stored)
+        return alone._request(event)
+
     def event(self, event: E) -> E:
         if isinstance(event, Request):
-            lists = {key: self._list(key, pieces) for key, pieces in event.lists.items()}
-            masked = replace(
-                event,
-                path=self.text(event.path),
-                query=self.text(event.query),
-                headers={name: self.text(value) for name, value in event.headers.items()},
-                keys=event.keys and list(map(self.text, event.keys)),
-                body=as_object(self.value(event.body)),
-                lists=lists,
-            )
-            if (data := bodies.of_request(event)) is not None:
-                bodies.put_in_request(masked, self.body(data))
-            masked.masked = event.masked or (bool(event.method) and masked != event)
+            masked = self._request(event)
+            if event.method and masked != event and masked != self._as_replay_would(event):
+                masked.masked = True
             return masked
         if isinstance(event, Response):
             data = bodies.of_response(event)

@@ -68,12 +68,11 @@ def words(trace: Trace, event: events.Event, quote: Quote) -> str:
 def _asides(exchange: Exchange, quote: Quote) -> Iterator[str]:
     """What a reply held beside its text and calls. A snapshot leaves these out."""
     reply = exchange.parsed.reply
-    if thoughts := [part.text for part in reply.parts if isinstance(part, Reasoning)]:
-        yield (
-            f'after reasoning "{quote("".join(thoughts))}"'
-            if any(thoughts)
-            else "after hidden reasoning"
-        )
+    thoughts = [part for part in reply.parts if isinstance(part, Reasoning)]
+    if text := "".join(part.text for part in thoughts):
+        yield f'after reasoning "{quote(text)}"'
+    elif thoughts and not (exchange.route.dialect.signs_its_ids and exchange.parsed.ids):
+        yield "after hidden reasoning"
     kinds = Counter(part.kind for part in reply.parts if isinstance(part, Unknown | Media))
     kinds.update(exchange.parsed.hosted)
     for kind, times in kinds.items():
@@ -88,7 +87,8 @@ def _response(exchange: Exchange, event: events.Response, quote: Quote) -> str:
     parts = [f'say "{quote(reply.text)}"'] if reply.text else []
     parts += [f"call {call.name} {quote(call.arguments)}" for call in reply.calls]
     if parsed.error:
-        kind = parsed.error.code or parsed.error.type or "error"
+        named = event.headers.get(exchange.route.dialect.error_header, "").partition(":")[0]
+        kind = parsed.error.code or parsed.error.type or named or "error"
         parts.append(f"{event.status} {kind}: {quote(parsed.error.message)}")
     elif not exchange.is_for_model:
         parts.append(f"{event.status} for {exchange.request.path}")

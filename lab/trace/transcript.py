@@ -124,10 +124,8 @@ class _Writer:
             answered |= _answers(message.calls, messages, index + 1)
             title = " ".join(filter(None, [message.role, message.name]))
             if message.role == "tool":
-                title = (
-                    answered.get(index)
-                    or f"result of no call ({self._ignore.text(message.call_id)})"
-                )
+                claim = " ".join(filter(None, [message.name, self._ignore.text(message.call_id)]))
+                title = answered.get(index) or f"result of no call ({claim})"
             lines = (
                 self._parts(message.parts, message.extra) + ["(cache point)"] * message.cache_point
             )
@@ -203,5 +201,7 @@ def _answers(calls: Sequence[Call], messages: Sequence[Message], start: int) -> 
     for position, result in tool_calls.paired(calls, following):
         places.remove(place := next(i for i in places if messages[i] is result))
         number = f" (call {position + 1})" if calls[1:] else ""
-        titles[place] = f"result of {calls[position].name}{number}"
+        name = calls[position].name
+        misnamed = "" if result.name in ("", name) else f" (named {result.name})"
+        titles[place] = f"result of {name}{number}{misnamed}"
     return titles

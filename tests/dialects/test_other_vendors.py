@@ -525,3 +525,70 @@ def test_bedrock_counts_a_request_in_the_models_own_form():
             for form in ({"invokeModel": {"body": json.dumps(native)}}, {"converse": usual})
         ]
     assert counts[0] == counts[1]
+
+
+@pytest.mark.parametrize("vendor", ["messages", "converse"])
+def test_thinking_that_comes_back_after_its_call_is_warned_of(testbed, url, vendor):
+    scope = testbed.serve(THINKS)
+    if vendor == "messages":
+        agent = kit.Sdk(url, vendor)
+        agent.answer([(agent.ask()[1][0][0], "ok")])
+        history = agent.body["messages"]
+    else:
+        agent = agent_of(vendor, url)
+        agent.ask()
+        history = agent.history
+    history[1]["content"].reverse()
+    agent.ask()
+    assert scope.warnings == ["the reasoning came back after the call, and not before it"]
+
+
+def test_a_gemini_result_under_another_name_is_warned_of_and_shown(llm):
+    llm.script(THINKS)
+    agent = agent_of("gemini", llm.base_url)
+    agent.ask()
+    agent.history[-1]["parts"][0]["function_response"]["name"] = "weather"
+    agent.ask()
+    assert llm.warnings == ["a functionResponse names weather, but the call was to list_files"]
+    assert "result of no call (weather)" in llm.transcript
+
+
+@pytest.mark.parametrize("version", ["v1beta", "v1"])
+@pytest.mark.parametrize("vertexai", [False, True])
+def test_google_genai_lists_and_gets_models(testbed, version, vertexai):
+    testbed.serve("plan")
+    options = {"base_url": testbed.server.root, "api_version": version}
+    options["client_args"] = options["async_client_args"] = {"verify": False}
+    with genai.Client(api_key="k", vertexai=vertexai, http_options=options) as client:
+        assert [each.name for each in client.models.list()] == ["models/lab"]
+        assert client.models.get(model="gemini-2.5-pro").name == "models/gemini-2.5-pro"
+
+
+@pytest.mark.parametrize("version", ["v1", "v1beta1"])
+def test_vertex_serves_the_chat_dialect(testbed, version):
+    testbed.serve({"turns": [{"say": "Hi."}]})
+    url = f"{testbed.server.root}/{version}/projects/p/locations/l/endpoints/openapi"
+    assert kit.chat(url).message["content"] == "Hi."
+
+
+def test_vertex_embeddings_say_their_tokens(testbed, url):
+    testbed.serve("plan")
+    body = {"instances": [{"content": "hello"}, {"content": "hello world"}]}
+    given = post(url, body, "publishers/google/models/gemini-embedding-001:predict").json
+    counts = [each["embeddings"]["statistics"]["token_count"] for each in given["predictions"]]
+    assert counts == [1, 2]
+
+
+@pytest.mark.parametrize(("given", "ours"), [("bedrock", "converse"), ("vertex", "gemini")])
+def test_a_vendors_other_name_is_told_ours(given, ours):
+    with pytest.raises(lab.LabError, match=f"write '{ours}'"):
+        vendors.checked([given])
+
+
+def test_lab_show_names_converses_exception_and_sees_no_reasoning_in_a_stamp():
+    with lab.serve({"turns": [{"say": "Hi."}]}, faults="0:rate_limit", trace="t.jsonl") as llm:
+        with pytest.raises(botocore.exceptions.ClientError):
+            agent_of("converse", llm.base_url).ask()
+        agent_of("gemini", llm.base_url).ask()
+    shown = kit.lab("show", "t.jsonl").stdout
+    assert "429 ThrottlingException" in shown and "reasoning" not in shown

@@ -1,5 +1,6 @@
 """The control API, as a test runner in another language uses it."""
 
+import contextlib
 import json
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
@@ -11,7 +12,20 @@ import pytest
 from lab import LabError, limits
 from lab.provider.control import Control
 from lab.provider.server import Server
-from tests.kit import PLAN_ANSWER, ROOT, Sdk, chat, lab, post, said, started
+from tests.kit import (
+    PLAN_ANSWER,
+    ROOT,
+    USER,
+    Sdk,
+    chat,
+    lab,
+    post,
+    result,
+    said,
+    send,
+    started,
+    until,
+)
 
 HELLO = {"turns": [{"say": "Hello."}]}
 TWO = {"turns": [{"say": "Hello."}, {"say": "Bye."}]}
@@ -175,3 +189,32 @@ def test_a_strict_server_makes_strict_scopes(strict_api):
 def test_the_version_is_printed():
     ran = lab("--version")
     assert (ran.returncode, ran.stdout) == (0, f"looplab {version('looplab')}\n")
+
+
+def test_the_servers_flags_are_the_defaults_and_its_last_line_counts_every_scope():
+    flags = ["--strict", "--lenient", "--cache", "--fault", "0:server_error", "--vendor", "gemini"]
+    with started("serve", "--control", "--port", 0, *flags) as server:
+        api = api_at(server.stdout.readline().strip().removesuffix("/v1"))
+        scope = api("PUT", body={"script": HELLO}).json
+        assert "GEMINI_API_KEY" in scope["env"]
+        long = said("word " * 2000, "user")
+        replies = [chat(scope["base_url"], long, result("of no call")) for _ in range(4)]
+        assert [each.status for each in replies] == [500, 200, 500, 200]
+        assert replies[3].json["usage"]["prompt_tokens_details"]["cached_tokens"]
+        assert chat(made(api, "b", script=TWO, faults=[])).status == 200
+        assert api("DELETE", "b").status == 409
+        server.terminate()
+        assert server.communicate(timeout=30)[1] == "lab: 5 requests, 1 error, 1 warning\n"
+    assert server.returncode == 0
+
+
+@pytest.mark.parametrize("fault", ["hang", "stall"])
+def test_the_end_of_a_scope_cuts_off_a_request_that_hangs(api, fault):
+    url = made(api, script=HELLO, faults=f"0:{fault}")
+    with contextlib.closing(send(url, {"model": "m", "messages": [USER]})) as connection:
+        until(lambda: api("GET").json["requests"])
+        api("DELETE")
+        connection.sock.settimeout(5)
+        with contextlib.suppress(ConnectionError):
+            while connection.sock.recv(4096):
+                pass

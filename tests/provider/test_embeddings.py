@@ -1,5 +1,6 @@
 import math
 import operator
+from decimal import Decimal
 
 import openai
 import pytest
@@ -75,3 +76,9 @@ def test_embeddings_meet_their_own_faults_once(testbed, url):
     assert (embed(url, "a") == embed(url, "a"), scope.problems()) == (True, [])
     with pytest.raises(LabError, match="embeddings cannot have it"):
         testbed.serve(script | {"embeddings": {"faults": "truncate"}})
+
+
+def test_by_model_prices_embeddings_by_their_model(llm):
+    llm.script({"prices": "by_model", "turns": [{"say": "x", "optional": True}]})
+    post(llm.base_url, {"model": "text-embedding-3-large", "input": "hello"}, "embeddings")
+    assert llm.bill.usd * 10**6 == Decimal("0.13")

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from lab.trace import files
-from tests.kit import AGENT, chat, lab, started
+from tests.kit import AGENT, chat, lab, post, started
 from tests.upstream import Answer, recording, refusing, run_pytest, saying, upstream
 
 
@@ -224,3 +224,48 @@ def test_a_sign_in_page_is_no_success():
     record(page, "--", "sh", "-c", '"$@"; true', "sh", *AGENT)
     assert Path("t.jsonl").read_bytes() == old
     assert Path("t.jsonl.partial").exists()
+
+
+def test_good_embeddings_do_not_make_up_for_a_model_that_refused():
+    old = good_recording()
+    with upstream(Answer([b'{"data": []}']), refusing(401)) as real, recording(real.url) as scope:
+        post(scope.base_url, {"model": "m", "input": "a"}, "embeddings")
+        chat(scope.base_url)
+    assert Path("t.jsonl").read_bytes() == old
+    assert "no request to the model succeeded" in scope.verdict.problems[0]
+
+
+def test_of_two_recordings_at_once_to_a_new_path_neither_is_lost():
+    with upstream(saying("First.")) as real, recording(real.url) as first:
+        chat(first.base_url)
+        second = record(saying("Second."), "--", *AGENT)
+    assert (replies("t.jsonl"), replies("t.jsonl.partial")) == (["First."], ["Second."])
+    assert second.returncode == 1 and "another run wrote t.jsonl" in second.stderr
+
+
+def test_a_recording_that_was_made_meanwhile_is_not_replaced():
+    good_recording()
+    with upstream(saying("Quick."), saying("Slow.")) as real, recording(real.url) as slow:
+        with recording(real.url) as quick:
+            chat(quick.base_url)
+        chat(slow.base_url)
+    assert (replies("t.jsonl"), replies("t.jsonl.partial")) == (["Quick."], ["Slow."])
+
+
+SHARING = """
+import pytest
+from tests.kit import chat, said
+
+@pytest.mark.parametrize("text", ["a", "a", "b"])
+def test_it(llm, text):
+    llm.replay("t.jsonl")
+    chat(llm.base_url, said(text, "user"))
+"""
+
+
+def test_tests_that_share_a_path_replay_what_the_first_recorded():
+    Path("test_it.py").write_text(SHARING)
+    with upstream(saying("First."), saying("Later.")) as real:
+        output = run_pytest(".", f"--lab-record={real.url}").stdout
+    assert replies("t.jsonl") == ["First."]
+    assert "1 failed, 2 passed" in output and "give each test a path of its own" in output

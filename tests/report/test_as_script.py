@@ -171,3 +171,12 @@ def test_what_a_script_cannot_hold_is_named():
     body["output"].append({"type": "web_search_call", "id": "ws_1", "status": "completed"})
     _, warnings = scripted(lambda url: respond(url, "Look."), [Answer([json.dumps(body).encode()])])
     assert "web_search_call" in warnings
+
+
+@pytest.mark.parametrize("fault", ["quota", "auth"])
+def test_a_failure_that_usually_lasts_is_written_to_pass_if_it_did(testbed, url, fault):
+    testbed.serve({"turns": [{"say": "Hi.", "faults": [{fault: {"times": 1}}]}]})
+    with recording(url) as scope:
+        assert [ask(scope.base_url, "a") for _ in range(2)][1] == "Hi."
+    [step] = yaml.safe_load(lab("script", "t.jsonl").stdout)["turns"]
+    assert step["faults"] == [{fault: {"times": 1}}]

@@ -190,3 +190,9 @@ def test_a_tool_that_was_not_offered_is_called_with_a_warning(testbed, url):
     scope = testbed.serve("plan")
     assert first_call(chat(url))["name"] == "list_files"
     assert scope.warnings == ["the script calls list_files, but the agent offers no tools"]
+
+
+def test_the_highest_stamp_counts_where_replies_were_merged_into_one_message(testbed, url):
+    testbed.serve({"turns": [{"call": "list_files"}, {"call": "list_files"}, {"say": "Done."}]})
+    reply = chat(url, USER, said("I ran call_lab0t0 and call_lab0t1."), USER)
+    assert reply.message["content"] == "Done."

@@ -162,3 +162,39 @@ def test_serve_sums_up_a_lab_error_and_fails_only_if_strict(flags, code):
         code,
         "lab: 1 request, 1 error, 0 warnings",
     )
+
+
+@pytest.mark.parametrize(("allowed", "status"), [("read_file", 200), ("delete_file", 400)])
+@pytest.mark.parametrize("dialect", ["chat", "responses", "gemini"])
+def test_a_call_must_be_among_the_allowed_tools(testbed, url, dialect, allowed, status):
+    scope, names = testbed.serve(turns(READ, strict=True)), ["list_files", allowed]
+    if dialect == "gemini":
+        body = {
+            "contents": [{"parts": [{"text": "Go."}]}],
+            "tools": [{"functionDeclarations": [{"name": name} for name in kit.NAMES]}],
+            "toolConfig": {"functionCallingConfig": {"mode": "ANY", "allowedFunctionNames": names}},
+        }
+    elif dialect == "chat":
+        tools = [{"type": "function", "function": {"name": name}} for name in names]
+        choice = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": tools}}
+        body = kit.first_request(dialect, tool_choice=choice)
+    else:
+        tools = [{"type": "function", "name": name} for name in names]
+        choice = {"type": "allowed_tools", "mode": "auto", "tools": tools}
+        body = kit.first_request(dialect, tool_choice=choice)
+    assert kit.post(url, body, kit.PATHS.get(dialect, "models/m:generateContent")).status == status
+    assert all("allows only list_files, delete_file" in each for each in scope.errors)
+
+
+@pytest.mark.parametrize("source", [["exec", "runaway"], ["replay", "t.jsonl"]])
+def test_a_program_that_sends_no_request_fails_only_under_strict(source):
+    Path("t.jsonl").write_text('{"type":"header","seq":0,"format":2,"source":"record"}\n')
+    plain, strict = (kit.lab(*source, *flags, "--", "true") for flags in ([], ["--strict"]))
+    assert (plain.returncode, strict.returncode) == (0, 1)
+    assert ("--vendor" in plain.stderr) == (source[0] == "exec")
+
+
+def test_a_capitalised_true_is_told_how_to_be_written():
+    Path("s.yaml").write_text("strict: True\nturns: [{say: Hi.}]\n")
+    with pytest.raises(lab.LabError, match="line 1: strict: .* Write `true`"), lab.serve("s.yaml"):
+        pass

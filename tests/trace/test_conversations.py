@@ -87,7 +87,7 @@ def test_each_of_many_workers_with_the_same_call_id_keeps_its_own_result(llm):
     for each in workers * 2:
         next(each)
     assert [call.result for call in llm.calls] == [f"result {n}" for n in range(60)]
-    llm.warnings.clear()  # so many first requests in a row look like an agent that is stuck
+    assert llm.warnings == []  # so many first requests in a row are not one agent that is stuck
 
 
 @pytest.mark.parametrize("kept_in", [{}, {"conversation": "conv_1"}])

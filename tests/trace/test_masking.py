@@ -9,6 +9,7 @@ import pytest
 from google import genai
 
 import lab
+from lab.provider.replayed import ReplayOptions
 from lab.provider.scope import Scope, Tracing
 from lab.trace import files
 from tests.kit import DIALECTS, Sdk, chat, post, said
@@ -240,3 +241,21 @@ def test_a_variable_that_is_set_after_the_script_is_masked(llm, monkeypatch):
     ask(llm, SHAPELESS)
     monkeypatch.delenv("LATE_TOKEN")
     assert SHAPELESS not in llm.trace + llm.transcript + Path("t.jsonl").read_text()
+
+
+@pytest.mark.parametrize(
+    ("also", "sent", "strict", "status"),
+    [
+        ("", "job-34", True, 200),
+        ("", "DELETE", True, 400),
+        ("", "DELETE", False, 200),
+        (KEY, "job-34", True, 200),
+    ],
+)
+def test_under_strict_a_stored_rules_mask_matches_only_what_the_rule_does(
+    also, sent, strict, status
+):
+    with upstream() as real, recording(real.url, redact=[r"job-\d+"]) as scope:
+        ask(scope, f"run job-12 now {also}")
+    with served(Scope.of_recording("t.jsonl", options=ReplayOptions(strict=strict))) as scope:
+        assert ask(scope, f"run {sent} now {also and 'dummy'}").status == status

@@ -84,6 +84,7 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
         *openai.tool_choice(body.function_call if is_legacy else body.tool_choice),
         form,
         body.max_completion_tokens or body.max_tokens or None,
+        allowed_tools=openai.allowed_tools(body.tool_choice),
     )
     asked = body.stream_options is not None and bool(body.stream_options.include_usage)
     return Request(

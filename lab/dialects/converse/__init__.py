@@ -21,6 +21,7 @@ DIALECT = Dialect(
     render_error=render.render_error,
     render_error_frame=render.render_error_frame,
     render_overflow=render.render_overflow,
+    error_header="x-amzn-errortype",
     cannot_express=(*openai.CHAT_QUIRKS, "keep_alives"),
     parse_response=response.parse_response,
     parse_stream=response.parse_stream,

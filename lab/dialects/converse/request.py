@@ -95,7 +95,10 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
         has_foreign_reasoning=signing.is_last_foreign(conversation.messages),
         has_prefill=roles[-1:] == ["assistant"],
         doubts=() if alternates else ("many models need roles to alternate, from `user` on",),
-        breaches=tuple(breach for turn in turns[-2:] for breach in turn.breaches),
+        breaches=(
+            *(breach for turn in turns[-2:] for breach in turn.breaches),
+            *signing.misplaced(conversation.messages),
+        ),
     )
 
 

@@ -3,6 +3,7 @@
 import msgspec
 
 from lab import jsontext, limits
+from lab.billing.tokens import count_once
 from lab.conversation import Media, text_of
 from lab.dialects import parsing
 from lab.dialects.gemini.parts import camel, of_content
@@ -33,10 +34,18 @@ def _text(content: object) -> str:
     return as_text(content) or " ".join([text_of(parts, "\n"), *digests]).strip()
 
 
+def _statistics(text: str) -> Object:
+    return {"token_count": count_once(text), "truncated": False}
+
+
 def _render_response(request: EmbeddingRequest, vectors: list[list[float]], tokens: int) -> bytes:
-    listed = [{"values": vector} for vector in vectors]
+    listed: list[Object] = [{"values": vector} for vector in vectors]
     if request.echo["form"] == "instances":
-        return jsontext.encode({"predictions": [{"embeddings": each} for each in listed]})
+        predictions = [
+            {"embeddings": each | {"statistics": _statistics(as_text(text))}}
+            for each, text in zip(listed, request.inputs, strict=True)
+        ]
+        return jsontext.encode({"predictions": predictions})
     is_batch = request.echo["form"] == "requests"
     return jsontext.encode({"embeddings": listed} if is_batch else {"embedding": listed[0]})
 

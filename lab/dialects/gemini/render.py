@@ -122,6 +122,11 @@ def _as_array(frames: list[bytes]) -> list[bytes]:
     return [*chunks, b"]"] if has_ended else chunks
 
 
+def render_model(name: str) -> Object:
+    methods = ["generateContent", "countTokens", "embedContent"]
+    return {"name": f"models/{name}", "displayName": name, "supportedGenerationMethods": methods}
+
+
 def render_overflow(request: Request, tokens: int, limit: int) -> wire.HttpResponse:
     cause = f"({tokens}) exceeds the maximum number of tokens allowed ({limit})"
     return render_error(ApiError(f"The input token count {cause}."))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import groupby, pairwise
+from itertools import groupby, pairwise, takewhile
 from operator import attrgetter
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -17,6 +17,7 @@ from lab.dialects import parsing, signing, wire
 from lab.dialects.gemini import parts
 from lab.dialects.gemini.parts import camel
 from lab.dialects.wire import ApiError, InvalidRequest, Request
+from lab.errors import clip
 from lab.jsontext import Object, as_count, as_list, as_object, as_objects, as_text, dumps, loads
 from lab.memo import Memo
 
@@ -77,6 +78,7 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
         as_text(allowed[0]) if choice == "required" and len(allowed) == 1 else "",
         _format(settings),
         as_count(settings.get("maxOutputTokens")) or None,
+        allowed_tools=tuple(map(as_text, allowed)),
     )
     violations = [
         violation.replace("{here}", f"contents[{index}]")
@@ -99,7 +101,7 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
         },
         has_prefill=contents[-1].role == "assistant",
         doubts=doubts,
-        breaches=_lost_signature(messages) if route.operation == "reply" else (),
+        breaches=(*_lost_signature(messages), *_misnamed(messages)),
         has_foreign_reasoning=signing.is_last_foreign(messages),
     )
 
@@ -200,6 +202,20 @@ def _lost_signature(messages: tuple[Message, ...]) -> tuple[str, ...]:
     if thoughts and not any(each.signature for each in thoughts):
         return ("the text of a thought came back, but not the signature of its call",)
     return ()
+
+
+def _misnamed(messages: tuple[Message, ...]) -> Iterator[str]:
+    """With no ids, a name is all that tells the model which call a result is for."""
+    results = list(takewhile(lambda message: message.role != "assistant", reversed(messages)))
+    if len(results) == len(messages):
+        return
+    waiting = [call.name for call in messages[-len(results) - 1].calls]
+    for name in [each.name for each in reversed(results) if each.role == "tool" and each.name]:
+        if name in waiting:
+            waiting.remove(name)
+        elif waiting:
+            yield f"a functionResponse names {clip(name)}, but the call was to {clip(waiting[0])}"
+            return
 
 
 def _format(settings: Object) -> OfferedTool | None:

@@ -92,7 +92,10 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
         bool(body.stream),
         [ApiError(violation) for violation in violations],
         doubts=tuple(_thinking_doubts(body, conversation)),
-        breaches=tuple(breach for turn in turns[-2:] for breach in turn.breaches),
+        breaches=(
+            *(breach for turn in turns[-2:] for breach in turn.breaches),
+            *signing.misplaced(conversation.messages),
+        ),
         has_foreign_reasoning=signing.is_last_foreign(conversation.messages),
         has_prefill=turns[-1].role == "assistant",
         parallel_calls=not choice.get("disable_parallel_tool_use"),

@@ -110,6 +110,7 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
         *openai.tool_choice(body.tool_choice),
         form,
         body.max_output_tokens,
+        allowed_tools=openai.allowed_tools(body.tool_choice),
     )
     echo: Object = {
         "id": hashlib.sha1(data, usedforsecurity=False).hexdigest()[:16],

@@ -30,7 +30,7 @@ def of(nodes: list[Node], by_arrival: bool, keeps_usage: bool) -> list[Object]:
             faults.append(fault)
         if last.is_reply or node is nodes[-1]:
             if faults:
-                step["faults"] = [_written(*each, len(list(run))) for each, run in groupby(faults)]
+                step["faults"] = list(_runs(faults, got_through=last.is_reply))
             steps.append(step if last.is_reply else step | {"optional": True})
             faults = []
     return [
@@ -72,9 +72,14 @@ def _calls(reply: Reply) -> Iterator[object]:
         yield call.name if written == {} else {call.name: written}
 
 
-def _written(name: str, options: Object, times: int) -> object:
-    options = options | ({"times": times} if times > 1 else {})
-    return {name: options} if options else name
+def _runs(faults: list[tuple[str, Object]], got_through: bool) -> Iterator[object]:
+    """A kind that lasts by default is given its count, if anything came after it."""
+    runs = [(*fault, len(list(run))) for fault, run in groupby(faults)]
+    for position, (name, options, times) in enumerate(runs, 1):
+        has_passed = got_through or position < len(runs)
+        if times > 1 or (KINDS[name].lasting and has_passed):
+            options = options | {"times": times}
+        yield {name: options} if options else name
 
 
 def fault_of(exchange: Exchange) -> tuple[str, Object] | None:
