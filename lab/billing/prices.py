@@ -86,6 +86,11 @@ def of_model(names: Sequence[str], date: datetime) -> Tariff:
     return next(filter(None, found), None) or Tariff(guess=guess)
 
 
+def load() -> None:
+    """For a server to call before it answers, as the first look-up would hold up all requests."""
+    listed("gpt-4o", SCRIPT_DATE)
+
+
 @functools.lru_cache(maxsize=256)
 def listed(model: str, date: datetime, service_tier: str = "") -> Tariff | None:
     import genai_prices  # slow to import, and most runs never need it

@@ -40,9 +40,10 @@ class Embedder:
                 f"The vectors would be over the lab's limit of {limits.EMBEDDED_VALUES:,} values."
             )
             raise InvalidRequest(ApiError(cause))
-        size = sum(
+        sizes = (
             tokens.count_once(each) if isinstance(each, str) else len(each) for each in asked.inputs
         )
+        size = await in_thread(lambda: sum(sizes))
         fault = fault or for_attempt(self._script.embedding_faults, self._attempts)
         self._attempts += 1
         plain = Request(Conversation((), model=asked.model), False, [])

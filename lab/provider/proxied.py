@@ -7,6 +7,7 @@ from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from lab import limits, network
+from lab.billing import prices
 from lab.credentials import Secrets
 from lab.dialects import vendors
 from lab.dialects.wire import HttpResponse
@@ -46,6 +47,7 @@ class Proxied(Source):
         """`keys` are the user's own, if the variables no longer hold them."""
         self._keys = environment.real_keys() if keys is None else keys
         self.endpoints = upstreams(flags)
+        prices.load()
 
     def teach(self, secrets: Secrets) -> None:
         for key in self._keys.values():

@@ -36,6 +36,7 @@ from lab.trace import capture
 
 _OPAQUE = attrgetter("opaque")
 _STUCK_AFTER = 3
+_LARGE = 256 * 1024  # bytes of a body, which take about 30 ms to count if they are all new
 
 
 @dataclass(frozen=True)
@@ -72,11 +73,11 @@ class Scripted(Source):
         dialect = route.dialect
         try:
             if route.operation == "reply":
-                return await self._reply(request, self._parse(request))
+                return await self._reply(request, *await self._measured(request))
             if route.operation == "embed" and dialect.embeddings:
                 return await self._embedder.respond(dialect.embeddings, request)
             if route.operation == "count_tokens" and dialect.render_token_count:
-                size = counting.input_tokens(self._parse(request).conversation, dialect.counting)
+                _, size = await self._measured(request)
                 return json_response(jsontext.encode(dialect.render_token_count(size)))
         except InvalidRequest as invalid:
             response = dialect.render_error(invalid.error)
@@ -91,6 +92,16 @@ class Scripted(Source):
         message = f"a script cannot answer {asked}. It answers {routes.SERVED}."
         raise ScriptError("lab_unknown_route", message, 404)
 
+    async def _measured(self, request: HttpRequest) -> tuple[Request, int]:
+        """The parsed request, and its input tokens. A large one does not hold up the others."""
+        if len(request.data) > _LARGE:
+            return await in_thread(lambda: self._measure(request))
+        return self._measure(request)
+
+    def _measure(self, request: HttpRequest) -> tuple[Request, int]:
+        parsed = self._parse(request)
+        return parsed, counting.input_tokens(parsed.conversation, request.route.dialect.counting)
+
     def _parse(self, request: HttpRequest) -> Request:
         route = request.route
         parsed = route.dialect.parse_request(request.data, route, self._store.recall)
@@ -103,9 +114,8 @@ class Scripted(Source):
         gaps += self.tools.toolbox.gaps() if self.tools else ()
         return Unplayed(gaps, []) if self._is_strict else Unplayed([], gaps)
 
-    async def _reply(self, http: HttpRequest, request: Request) -> HttpResponse:
+    async def _reply(self, http: HttpRequest, request: Request, size: int) -> HttpResponse:
         dialect = http.route.dialect
-        size = counting.input_tokens(request.conversation, dialect.counting)
         window = self.script.context_window
         if window and size > window and not request.may_truncate:
             return dialect.render_overflow(request, size, window)

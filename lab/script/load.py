@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from lab import bundle, documents, modules, patterns, schemas
+from lab.billing import prices
 from lab.billing.prices import DEFAULT_PRICES, SCRIPT_DATE, Prices, Tariff, listed
 from lab.documents import Document, Place
 from lab.errors import LabError, unknown
@@ -158,7 +159,7 @@ def _tariff(document: Document, form: ScriptForm) -> Tariff:
         except ValueError as error:
             raise document.error(("prices",), str(error)) from None
     if form.prices == _BY_MODEL:
-        listed("gpt-4o", SCRIPT_DATE)  # loads the prices now, and not during a request
+        prices.load()
         return Tariff()
     if not isinstance(form.prices, str):
         return Tariff(form.prices or DEFAULT_PRICES)

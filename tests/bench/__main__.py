@@ -14,6 +14,7 @@ from lab.experiments.context import ExperimentContext
 from lab.experiments.provider_effects import timed_run
 from lab.provider.scope import Scope, Tracing
 from lab.provider.server import Server
+from tests.bench import features
 from tests.bench.servers import LAB, SMALL, ask, commands, running, wrk
 
 CASES = {
@@ -169,4 +170,7 @@ if __name__ == "__main__":
         replay_scaling(scratch)
         harness_time(scratch)
         fixture_cost(scratch)
+        features.control_scope()
+        features.exploring(scratch)
+        features.health_while_counting()
         print(f"lab --help: {seconds(lambda: subprocess.check_output([LAB, '--help']), 9):.2f} s")
