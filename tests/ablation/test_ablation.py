@@ -6,7 +6,7 @@ import pytest
 
 from lab import LabError, bundle, documents
 from lab.ablation import figures, runner, trial
-from lab.ablation.study import load_study
+from lab.ablation.study import load_study, unused_faults
 from tests.kit import AGENT, lab
 
 FOLDER = bundle.FIXTURES / "study"
@@ -126,3 +126,18 @@ def test_the_figures_do_not_depend_on_where_the_study_is():
 def test_the_interval_resamples_tasks():
     assert figures.interval([1, 0, 0, 0], 0) == [0, 0.75]
     assert figures.interval([1], 0) is None
+
+
+@pytest.mark.parametrize(
+    ("fields", "unused"),
+    [
+        ({"upstream": "http://127.0.0.1:9/v1", "chaos": 0.1}, "`chaos`"),
+        ({"command": ["true"], "tasks": [TASK | {"flaky": {"read_file": 0.5}}]}, "`flaky`"),
+        ({"upstream": "http://127.0.0.1:9/v1", "command": ["true"]}, None),
+        ({"chaos": 0.1, "tasks": [TASK | {"flaky": {"read_file": 0.5}}]}, None),
+    ],
+)
+def test_a_fault_that_cannot_reach_an_arm_is_warned_of(fields, unused):
+    warnings = list(unused_faults(study(**fields)))
+    assert [each.split()[1] for each in warnings] == (["'a'", "'b'"] if unused else [])
+    assert all(unused in each for each in warnings)
