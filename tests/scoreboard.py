@@ -24,7 +24,7 @@ def command(name):
 
 def headings():
     pins = (ROOT / "fixtures" / "agents" / "frameworks.txt").read_text()
-    versions = dict(re.findall(r"(\S+)==(\S+)", pins))
+    versions = dict(re.findall(r"([\w-]+)(?:\[.*\])?==(\S+)", pins))
     return [f"{package.removesuffix('-slim')} {versions[package]}" for package in AGENTS.values()]
 
 

@@ -272,7 +272,16 @@ def _provider(config: RunConfig, recorded: list[events.Event]) -> Iterator[Scope
         source = scope.router.source
         if last and capture.ATTEMPT_HEADER in last.headers and isinstance(source, Scripted):
             source.carry_on_after(last.headers[capture.ATTEMPT_HEADER])
+        if isinstance(source, Scripted) and source.tools:
+            source.tools.toolbox.carry_on_after(_scripted_calls(recorded))
         yield scope
+
+
+def _scripted_calls(recorded: list[events.Event]) -> Iterator[str]:
+    """The name of each call that the run has sent to its script's tools."""
+    declared = (e.tools for e in recorded if isinstance(e, events.RunStarted))
+    names = {t.name: t.remote_name for tools in declared for t in tools if t.server == "script"}
+    return (names[e.name] for e in recorded if isinstance(e, events.ToolStart) and e.name in names)
 
 
 def _is_worth_showing(event: events.Event) -> bool:

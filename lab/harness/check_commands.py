@@ -1,6 +1,7 @@
 """Reads a check's shell command, for the files that it runs and the reports that it writes."""
 
 import contextlib
+import glob
 import os
 import re
 import shlex
@@ -9,17 +10,24 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 
+from lab.jsontext import as_object, as_text, loads_or
+
 _SHELL = re.compile(r"(ba|z|da|k)?sh")
 _INTERPRETER = re.compile(r"(python|pypy)[\d.]*|node|deno|bun|tsx|ruby|perl|php|Rscript|lua")
+_PACKAGE_MANAGERS = {"npm", "pnpm", "yarn"}
 _TEST_RUNNERS = {"pytest", "py.test", "unittest", "bats", "rspec", "mocha", "jest", "vitest"}
 # Words that come before the program that really runs.
 _LEADS = re.compile(
     r"\w+=.*|-.*|\d[\d.]*[smh]?|[!{]|if|then|else|elif|do|while|until|env|exec|command|time|timeout"
     r"|nice|nohup|xargs|xvfb-run|uv|uvx|poetry|pipenv|pdm|hatch|coverage|npx|bundle|run"
+    r"|>|(SIG)?(KILL|TERM|INT)"
 )
-_TAKES_A_VALUE = {"-W", "-X", "-o", "-O", "--with", "--require", "--import"}
+_TAKES_A_VALUE = {"-W", "-X", "-o", "-O", "--with", "--require", "--import", ">"}
 _CONFIG_FLAGS = {"-c", "--config", "--config-file", "--rcfile", "--makefile", "--require"}
 _REPORT_FLAG = re.compile(r">|-.*(junit|report|output|log-file).*")
+_VARIABLE = re.compile(r"\$(\w+|\{[^}]*\})")
+# With these, an interpreter only parses its script, which is then the work under test.
+_SYNTAX_FLAGS = {"node": ("--check", "-c"), "ruby": ("-c",), "perl": ("-c",), "php": ("-l",)}
 _NAMED_AS_A_CHECK = re.compile("check|verif|test|lint|valid|grade", re.IGNORECASE)
 _SCRIPT_BYTES = 100_000
 
@@ -32,6 +40,7 @@ class Usage:
     files: set[str] = field(default_factory=set)  # its scripts and configuration
     programs: set[str] = field(default_factory=set)
     reports: set[str] = field(default_factory=set)
+    package_scripts: set[tuple[Path, str]] = field(default_factory=set)  # they may call each other
     import_folders: set[str] = field(default_factory=lambda: {"."})
 
 
@@ -51,7 +60,9 @@ class _Reader:
 
     def read(self, text: str) -> None:
         for line in text.replace("\\\n", " ").splitlines():
-            lexer = shlex.shlex(line.strip().lstrip("@"), posix=True, punctuation_chars="();<>|&`")
+            lexer = shlex.shlex(
+                line.strip().lstrip("@+-"), posix=True, punctuation_chars="();<>|&`"
+            )
             lexer.whitespace_split = True
             with contextlib.suppress(ValueError):  # an open quote
                 self._line(list(lexer))
@@ -81,8 +92,17 @@ class _Reader:
             self.found.import_folders.add(self._name("."))
         elif name in (".", "source") and operands:
             self._script(operands[0], is_sourced=True)
-        elif _SHELL.fullmatch(name) or _INTERPRETER.fullmatch(name):
-            self._interpreted(arguments, is_shell=bool(_SHELL.fullmatch(name)))
+        elif _SHELL.fullmatch(name):
+            if arguments[:1] != ["-n"]:
+                self._interpreted(arguments, is_shell=True)
+        elif _INTERPRETER.fullmatch(name):
+            if not (arguments and arguments[0] in _SYNTAX_FLAGS.get(name, ())):
+                self._interpreted(arguments, is_shell=False)
+        elif _VARIABLE.fullmatch(name):  # `$PYTHON check.py`, but not `$CC main.c`
+            if _INTERPRETER.search(name.lower()):
+                self._interpreted(arguments, is_shell=False)
+        elif name in _PACKAGE_MANAGERS:
+            self._package_scripts(operands)
         elif name in _TEST_RUNNERS:
             self._tests(name, operands)
         elif name in ("make", "gmake"):
@@ -122,6 +142,11 @@ class _Reader:
 
     def _script(self, word: str, is_sourced: bool = False) -> None:
         name = self._name(word)
+        if "*" in word:
+            for match in glob.glob(word, root_dir=self.folder):
+                if "*" not in match:
+                    self._script(match, is_sourced)
+            return
         if self.is_nested and not (is_sourced or _NAMED_AS_A_CHECK.search(name)):
             return
         if not self.is_nested and re.fullmatch(r"[\w ./-]+", word):
@@ -150,10 +175,21 @@ class _Reader:
 
     def _tests(self, runner: str, operands: list[str]) -> None:
         for word in (operand.partition("::")[0] for operand in operands):
-            if re.fullmatch(r"[\w ./-]+\.(py|[cm]?[jt]sx?|rb|bats)", word):
+            if re.fullmatch(r"[\w ./*-]+\.(py|[cm]?[jt]sx?|rb|bats)", word):
                 self._script(word)
             elif runner == "unittest" and word != "discover":
                 self._module(word.partition(".")[0])
+
+    def _package_scripts(self, operands: list[str]) -> None:
+        """`npm test` and `npm run NAME` run commands that package.json holds."""
+        with contextlib.suppress(OSError):
+            package = as_object(loads_or((self.folder / "package.json").read_bytes(), None))
+            for name, command in as_object(package.get("scripts")).items():
+                is_run = any(name in (each, f"pre{each}", f"post{each}") for each in operands)
+                if is_run and (self.folder, name) not in self.found.package_scripts:
+                    self.found.package_scripts.add((self.folder, name))
+                    inner = _Reader(self.root, self.found, self.folder, is_nested=True)
+                    inner.read(as_text(command))
 
     def _make(self, arguments: list[str]) -> None:
         given = dict(pairwise(arguments))

@@ -19,7 +19,10 @@ async def call(tool: Tool, function: Function, arguments: object, context: ToolC
         values[tool.context_name] = context
 
     def run() -> object:
-        value = function(**values)
+        try:
+            value = function(**values)
+        except StopIteration as error:  # a future cannot hold one, and would never finish
+            raise RuntimeError("the tool raised StopIteration") from error
         return list(value) if inspect.isgenerator(value) else value
 
     loop = asyncio.get_running_loop()

@@ -35,8 +35,7 @@ def classify(error: BaseException, writes: bool) -> tuple[FailureKind, str]:
     if isinstance(error, ToolError):
         # A tool's word that it did nothing holds, unless the cause that it gives belies it.
         causes = list(_with_causes(error.__cause__)) if writes else []
-        never_sent = any(isinstance(each, ConnectionRefusedError) for each in causes)
-        if any(map(_is_of_transport, causes)) and not never_sent:
+        if any(map(_is_of_transport, causes)) and not _was_never_sent(causes):
             return "unknown", _words(error)
         kind: FailureKind = "transient" if error.transient else "error"
         return "permanent" if error.permanent else kind, _words(error)
@@ -46,6 +45,13 @@ def classify(error: BaseException, writes: bool) -> tuple[FailureKind, str]:
     if writes:
         return "unknown" if any(map(_is_of_transport, _with_causes(error))) else "error", message
     return "transient" if _is_of_transport(error) else "error", message
+
+
+def _was_never_sent(causes: list[BaseException]) -> bool:
+    """A connection was refused, and not on a second try after a reply was lost."""
+    refusals = [each for each in causes if isinstance(each, ConnectionRefusedError)]
+    earlier = (each for refusal in refusals for each in _with_causes(refusal))
+    return bool(refusals) and not any(_is_of_transport(e) for e in earlier if e not in refusals)
 
 
 def _words(error: BaseException) -> str:

@@ -86,6 +86,9 @@ class Harness:
         clock: Clock | None = None,
     ) -> None:
         self._client, self._journal, self._clock = client, journal, clock or Clock()
+        for each in tools:
+            if not isinstance(each, Tool):
+                raise LabError(f"{clip(repr(each))} is not a tool; decorate it with @tool")
         self._specs = tuple(each.spec for each in tools)
         self._tools: dict[str, Tool] = {}
         for each in (nested for top in tools for nested in top.with_descendants()):
@@ -130,7 +133,7 @@ class Harness:
         task = task.encode(errors="replace").decode()
         for warning in protection.unmatched(self._workspace, settings):
             _LOG.warning("lab warning: %s", warning)
-        async with servers.connected(self._mcp) as connections:
+        async with servers.connected(self._mcp, cancel) as connections:
             remote = servers.specs_of(connections.values(), self._tools)
             started = events.RunStarted(task=task, settings=settings, tools=(*self._specs, *remote))
             started.tariff = tariff if tariff.tiers or tariff.guess else None
@@ -160,7 +163,7 @@ class Harness:
             log.load()
             root, was = log.fold.root, baseline.read(log.folder)
             resuming.check_resumable(root, self._clock.now())
-            async with servers.connected(self._mcp) as connections:
+            async with servers.connected(self._mcp, cancel) as connections:
                 remote = servers.specs_of(connections.values(), self._tools, root.tools.values())
                 declared = [*(each.spec for each in self._tools.values()), *remote]
                 place = baseline.place_of(self._workspace, log.folder)

@@ -180,6 +180,7 @@ def _apply(state: State, event: events.Event) -> None:
                 state.messages = [_clipped(each, event.clipped_to) for each in state.messages]
         case events.Check():
             state.check = event
+            state.cache.clear()  # a check may write files, such as its report
         case events.Snapshot() if state.check and event.digest == state.check.digest:
             state.confirmed = event
         case events.Snapshot():

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import overload
 
 import msgspec
+import msgspec.inspect
 
 from lab.dialects.client import is_tool_name
 from lab.errors import LabError, unknown
@@ -195,7 +196,8 @@ def _path_schema(kind: type) -> Object:
 
 def _has_path(hint: object) -> bool:
     with contextlib.suppress(TypeError):  # `_schema` says what is wrong with it
-        return _PATH["description"] in str(msgspec.json.schema(hint, schema_hook=_path_schema))
+        # A schema would not do here, since it leaves out the type of a dict's keys.
+        return repr(msgspec.inspect.CustomType(Path)) in repr(msgspec.inspect.type_info(hint))
     return False
 
 

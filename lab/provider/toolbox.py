@@ -1,7 +1,7 @@
 """Runs a script's tools, with their faults. How a call arrived is `mcp`'s business."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from lab import schemas
 from lab.jsontext import Object, dumps, map_strings
@@ -20,6 +20,10 @@ class Toolbox:
         self._faults = {name: tool.fault_list() for name, tool in scripted.items()}
         self._calls: Counter[str] = Counter()
         self.ran: Counter[str] = Counter()
+
+    def carry_on_after(self, calls: Iterable[str]) -> None:
+        """Counts the calls that an earlier server took, so that their faults do not fire again."""
+        self._calls.update(calls)
 
     def call(self, name: str, arguments: Object) -> McpCall:
         tool = self.tools[name]

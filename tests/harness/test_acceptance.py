@@ -158,17 +158,32 @@ async def refusals(testbed, root, paths, **settings):
         ("PYTHONPATH=src pytest", "src/_pytest/__init__.py"),
         ("pytest", "cheat.dist-info/entry_points.txt"),
         ("npm test", "node_modules/jest/index.js"),
+        ("npm test", "verify.js"),
+        ("yarn run all", "check_first.sh"),
+        ("make", "check_more.sh"),
+        ("$PYTHON run.py", "run.py"),
+        ('"${{PYTHON:-python3}}" -m verify', "verify.py"),
+        ("pytest sums_*.py", "sums_a.py"),
+        ("2>/dev/null sh run.sh", "run.sh"),
+        ("timeout -s KILL 5 ./run.sh", "run.sh"),
     ],
 )
 async def test_what_a_check_uses_cannot_be_written_and_the_code_under_test_can(
     testbed, check, path
 ):
     outer = "#!/bin/sh\n. ./lib.sh\npython shop.py | python verify_sums.py\n"
+    scripts = {
+        "pretest": "sh check_first.sh",
+        "test": "python shop.py && node verify.js",
+        "all": "npm test || npm run all",
+    }
     root = project(
         {
             "outer.sh": outer,
             "ci.ini": "",
-            "Makefile": "all:\n\t@sh app/check_all.sh\n",
+            "Makefile": "all:\n\t@sh app/check_all.sh\n\t-./check_more.sh\n",
+            "package.json": json.dumps({"scripts": scripts}),
+            "sums_a.py": "",
             "token.py": "",
         }
     )
@@ -256,6 +271,19 @@ async def test_a_check_may_not_rewrite_what_the_model_wrote(testbed):
         {"turns": [write("new.py"), DONE]}, Settings(checks=("echo >> new.py",)), TOOLS
     )
     assert ran.reason.endswith("one snapshot: 'new.py'")
+
+
+@pytest.mark.parametrize("check", ["sh -n work", "node --check work", "ruby -c work", "$CC work"])
+async def test_a_script_that_a_check_only_parses_can_be_written(testbed, check):
+    assert await refusals(testbed, project({"work": ""}), ["work"], checks=(check,)) == [False]
+
+
+async def test_a_report_is_read_afresh_after_a_check_has_run(testbed):
+    read = {"call": {"read_file": {"path": "report"}}}
+    settings = Settings(checks=("echo new > report; false",), cache_reads=True, max_turns=3)
+    script = {"turns": [read, {"say": "Done."}, read]}
+    ran = await testbed.run(script, settings, TOOLS, project({"report": "old"}))
+    assert [e.result for e in testbed.events(ran.run_id, events.ToolResult)] == ["old", "new\n"]
 
 
 async def test_a_resume_runs_the_checks_again(testbed):

@@ -295,3 +295,30 @@ async def test_a_journal_cut_at_any_byte_is_repaired_and_takes_new_records(testb
         log.close()
         assert peek(path.parent)[0][-1].text == "é"
         assert log.torn_bytes == (0 if whole[cut] == 10 else cut - whole.rindex(b"\n", 0, cut) - 1)
+
+
+async def test_a_tool_that_raises_stop_iteration_fails_at_once(testbed):
+    @tool(timeout=20)
+    def first() -> str:
+        return next(iter([]))
+
+    ran = await testbed.run(script("first"), tools=[first])
+    assert results(testbed, ran) == ["Error: RuntimeError: the tool raised StopIteration"]
+
+
+async def test_a_path_is_confined_as_the_key_of_a_dict(testbed):
+    @tool
+    def save(files: dict[Path, str]) -> str:
+        return "Saved."
+
+    calls = [{"save": {"files": {name: "text"}}} for name in ("../out", "in")]
+    ran = await testbed.run(script(*calls), tools=[save])
+    assert results(testbed, ran) == ["Error: ../out is outside the workspace.", "Saved."]
+
+
+@pytest.mark.parametrize(
+    ("given", "advice"), [({"tools": [len]}, "@tool"), ({"mcp": ["a=true"]}, "McpServer")]
+)
+def test_what_is_no_tool_or_no_server_is_named_as_a_mistake(testbed, given, advice):
+    with pytest.raises(LabError, match=advice):
+        testbed.harness(**given)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import shlex
+import signal
 import socket
 import sys
 import threading
@@ -333,3 +334,20 @@ def test_without_the_extra_the_error_says_what_to_install(url, monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
     with pytest.raises(LabError, match=r"pip install '.\[mcp\]'"):
         harness(url, plain("act"))
+
+
+def test_ctrl_c_ends_a_server_that_is_slow_to_start():
+    silent = "a=sh -c 'echo $$ > pid.new; mv pid.new pid; exec sleep 600'"
+    with started("run", "--script", "plan", "--mcp", silent) as child:
+        until(Path("pid").exists)
+        child.send_signal(signal.SIGINT)
+        assert "did not start: it was cancelled" in child.communicate(timeout=30)[1]
+    assert not is_running(int(Path("pid").read_text()))
+
+
+def test_a_scripted_tools_fault_does_not_fire_again_after_a_resume():
+    script = script_of("refund") | {"tools": {"refund": {"faults": ["disconnect"]}}}
+    Path("s.yaml").write_text(json.dumps(script))
+    run_id = json.loads(lab("run", "--script", "s.yaml", "--json").stdout)["run_id"]
+    assert "is unknown" in lab("resume", run_id, "--approve").stderr
+    assert lab("resume", run_id, "--settle", "not-done").returncode == 0

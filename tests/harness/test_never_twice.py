@@ -238,3 +238,14 @@ def test_the_command_exits_though_a_tools_thread_runs_on(work):
     Path("s.json").write_text(json.dumps(script_of("pay")))
     with started("run", "--script", "s.json", "--toolbox", "box.py", "--json") as child:
         assert (child.wait(30), json.load(child.stdout)["status"]) == (5, "interrupted")
+
+
+async def test_a_refused_second_try_does_not_prove_that_the_first_did_nothing(testbed):
+    @tool(retries=2)
+    def pay() -> None:
+        refused = ConnectionRefusedError()
+        refused.__context__ = TimeoutError()
+        raise ToolError("The bank is down.", transient=True) from refused
+
+    ran = await testbed.run(script_of("pay"), QUICK, [pay])
+    assert (ran.status, ran.tool_runs, "is unknown" in ran.reason) == ("interrupted", 1, True)

@@ -73,19 +73,24 @@ class Connection:
         self._holder: asyncio.Task[None] | None = None
         self._ask: Asker | None = None
 
-    async def open(self) -> None:
+    async def open(self, cancel: asyncio.Event | None = None) -> None:
         """Starts the server, unless it is up. Raises LabError."""
         if self._client:
             return
         await self.close()
         ready: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._holder = holder = asyncio.create_task(self._hold(ready))
-        await asyncio.wait(
-            [ready, holder], timeout=_SECONDS_TO_START, return_when="FIRST_COMPLETED"
-        )
+        cancel = cancel or asyncio.Event()
+        watch = asyncio.create_task(cancel.wait())
+        try:
+            await asyncio.wait(
+                [ready, holder, watch], timeout=_SECONDS_TO_START, return_when="FIRST_COMPLETED"
+            )
+        finally:
+            watch.cancel()
         if not ready.done():
             error = holder.exception() if holder.done() else None
-            cause = cause_of(error or TimeoutError())
+            cause = "it was cancelled" if cancel.is_set() else cause_of(error or TimeoutError())
             raise LabError(f"the MCP server {self.server.name} did not start: {cause}")
 
     def forget(self) -> None:

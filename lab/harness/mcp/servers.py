@@ -1,5 +1,6 @@
 """The MCP servers of a run, and the tools that they become."""
 
+import asyncio
 import contextlib
 import hashlib
 import importlib.util
@@ -61,6 +62,8 @@ class McpServer:
 
 
 def check(servers: Sequence[McpServer]) -> None:
+    if not isinstance(servers, Sequence) or not all(isinstance(s, McpServer) for s in servers):
+        raise LabError("mcp takes a list, as in: [McpServer('files', 'python server.py')]")
     for name, count in Counter(server.name for server in servers).items():
         if count > 1:
             raise LabError(f"two MCP servers are named {name!r}")
@@ -71,7 +74,9 @@ def check(servers: Sequence[McpServer]) -> None:
 
 
 @contextlib.asynccontextmanager
-async def connected(servers: Sequence[McpServer]) -> AsyncIterator[dict[str, "Connection"]]:
+async def connected(
+    servers: Sequence[McpServer], cancel: asyncio.Event | None
+) -> AsyncIterator[dict[str, "Connection"]]:
     async with contextlib.AsyncExitStack() as stack:
         connections = {}
         for server in servers:
@@ -79,7 +84,7 @@ async def connected(servers: Sequence[McpServer]) -> AsyncIterator[dict[str, "Co
 
             connection = connections[server.name] = Connection(server)
             stack.push_async_callback(connection.close)
-            await connection.open()
+            await connection.open(cancel)
         yield connections
 
 
