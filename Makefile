@@ -22,7 +22,7 @@ failures: .venv/.run
 replay: .venv/.run
 	@$(BIN)/lab replay traces/*.jsonl
 	@$(BIN)/lab replay traces/real/six-questions.jsonl -- \
-	  $(BIN)/lab tables live --model HuggingFaceTB/SmolLM2-135M-Instruct
+	  $(BIN)/lab tables live --model SmolLM2-1.7B-Instruct
 
 goldens: .venv/.run
 	@$(BIN)/python -m tests.goldens

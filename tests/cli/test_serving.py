@@ -1,13 +1,13 @@
+import json
 import shutil
 import signal
-import sys
 from pathlib import Path
 
 import pytest
 
 from lab.trace import files
 from tests.goldens import TRACES
-from tests.kit import AGENT, PLAN_ANSWER, chat, is_running, lab, started
+from tests.kit import AGENT, LAB, PLAN_ANSWER, chat, is_running, lab, lines_of, started
 
 
 def test_exec_runs_a_program_in_any_language_with_dummy_keys():
@@ -102,19 +102,20 @@ def test_diff_names_the_first_divergence_and_the_change_in_cost():
     assert all(words in ran.stdout for words in ("response of turn 2", "3 -> 4", "+$0.001076"))
 
 
-def test_the_real_models_recordings_replay():
-    assert lab("replay", TRACES / "real-model-streamed.jsonl").returncode == 0
-    live = [
-        sys.executable,
-        "-m",
-        "lab",
-        "tables",
-        "live",
-        "--model",
-        "HuggingFaceTB/SmolLM2-135M-Instruct",
-    ]
+def test_a_real_models_streamed_deletion_stops_at_the_approval():
+    trace = TRACES / "real-model-streamed.jsonl"
+    assert lab("replay", trace).returncode == 0
+    *_, asked, stopped = lines_of(trace)
+    assert (asked["type"], asked["name"]) == ("approval_required", "delete_file")
+    assert stopped["status"] == "interrupted"
+
+
+def test_a_real_models_calls_run_tools_in_a_replay():
+    live = [*LAB, "tables", "live", "--json", "--model", "SmolLM2-1.7B-Instruct"]
     ran = lab("replay", TRACES / "real" / "six-questions.jsonl", "--", *live)
-    assert (ran.returncode, "6 turns in 6 requests" in ran.stderr) == (0, True)
+    assert (ran.returncode, "12 turns in 12 requests" in ran.stderr) == (0, True), ran.stderr
+    rows = json.loads(ran.stdout)["live"]
+    assert [row["tool_runs"] for row in rows] == [0, 1, 1, 0, 1, 1]
 
 
 def test_text_from_a_trace_stays_text_in_the_terminal():
