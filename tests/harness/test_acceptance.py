@@ -293,3 +293,25 @@ async def test_a_resume_runs_the_checks_again(testbed):
     assert (
         await testbed.harness(tools=TOOLS, workspace=root).resume(ran.run_id)
     ).status == "completed"
+
+
+async def test_a_workspace_that_changes_after_every_pass_stops_the_run(testbed):
+    root, passes = testbed.demo_files(), []
+
+    def meddle(event):
+        if event.type == "check" and len(passes) < 10:
+            passes.append(event)
+            (root / "notes.txt").write_text(str(len(passes)))
+
+    testbed.serve({"turns": [DONE]})
+    ran = await testbed.harness(Settings(checks=("true",)), TOOLS, root, meddle).run("Go.")
+    assert (ran.status, ran.reason) == ("interrupted", "the workspace keeps changing")
+
+
+def test_the_digest_covers_hidden_folders_and_the_executable_bit_but_no_cache():
+    root = project(dict.fromkeys(["a.sh", ".hidden/a", ".git/a", "x/__pycache__/a"], ""))
+    assert workspace.files(root) == [".hidden/a", "a.sh"]
+    assert workspace.files(root, hidden=False) == ["a.sh"]
+    before = workspace.digest(root)
+    (root / "a.sh").chmod(0o755)
+    assert workspace.digest(root) != before

@@ -78,3 +78,12 @@ async def test_a_handoffs_claims_are_checked_against_the_workspace(testbed):
         'Pending operations: delete_file {"path":"a"} (not run)',
         "Next step: Now tidy up.",
     ]
+
+
+@pytest.mark.parametrize("reset", [False, True])
+async def test_dropped_turns_leave_a_list_of_their_calls_unless_the_context_is_reset(
+    testbed, reset
+):
+    ran = await testbed.run(LONG, Settings(context_limit=700, context_reset=reset))
+    summary = testbed.events(ran.run_id, events.Compaction)[0].summary
+    assert ("- read_file" in summary) is not reset

@@ -2,13 +2,14 @@
 
 import asyncio
 import email.utils
+import json
 import time
 
 import pytest
 
 from lab import Call, LabError, Reply
 from lab.dialects.wire import HttpResponse
-from lab.harness import Settings, replay
+from lab.harness import Settings, ToolError, replay, tool
 from lab.harness.clock import Clock
 from lab.provider.router import Router
 from lab.provider.scope import Scope
@@ -16,7 +17,7 @@ from lab.provider.source import Source
 from lab.script.faults import KINDS
 from lab.trace import events, files
 from lab.trace.ignore import Ignore
-from tests.kit import PLAN_ANSWER
+from tests.kit import PLAN_ANSWER, script_of
 
 
 class FalseClock(Clock):
@@ -154,3 +155,38 @@ async def test_what_goes_back_into_history(testbed, stream):
     _, _, call, _, answer, _ = list(scope.trace().exchanges.values())[-1].body["messages"]
     assert (call["content"], call["tool_calls"][0]["extra_content"]) == (None, {"signature": "abc"})
     assert answer == {"role": "assistant", "content": "Done."}
+
+
+@pytest.mark.parametrize(
+    ("code", "headers", "kind", "status"),
+    [
+        (400, {"x-should-retry": "true"}, "other", "completed"),
+        (500, {"x-should-retry": "false"}, "other", "failed"),
+        (200, {}, "authentication_error", "failed"),
+        (200, {}, "server_error", "completed"),
+    ],
+)
+async def test_the_providers_own_word_decides_a_retry(testbed, code, headers, kind, status):
+    body = {"error": {"message": "No.", "type": kind}}
+    fault = {"status": {"code": code, "headers": headers, "body": body}}
+    testbed.serve("plan", f"0:{json.dumps(fault)}")
+    assert (await harness_of(testbed).run("Go.")).status == status
+
+
+async def test_the_longest_reply_is_asked_for(testbed):
+    scope = testbed.serve("plan")
+    await harness_of(testbed, max_tokens=77).run("Go.")
+    assert {each.body["max_tokens"] for each in scope.trace().exchanges.values()} == {77}
+
+
+async def test_the_wait_before_a_tools_retry_doubles(testbed):
+    clock, tried = FalseClock(), []
+
+    @tool(effect="read", retries=3)
+    def busy() -> str:
+        tried.append(clock.now() - 1000)
+        raise ToolError("Busy.", transient=True)
+
+    testbed.serve(script_of("busy"))
+    await testbed.harness(Settings(backoff=1), [busy], clock=clock).run("Go.")
+    assert tried == [0, 1, 3, 7]
