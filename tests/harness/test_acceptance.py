@@ -315,3 +315,10 @@ def test_the_digest_covers_hidden_folders_and_the_executable_bit_but_no_cache():
     before = workspace.digest(root)
     (root / "a.sh").chmod(0o755)
     assert workspace.digest(root) != before
+
+
+async def test_an_evaluator_that_gives_no_verdict_accepts_nothing(testbed):
+    refusing = {"when": {"system": "You review"}, "turns": [{"say": " "}]}
+    script = {"turns": [DONE], "branches": [refusing]}
+    ran = await testbed.run(script, Settings(evaluator=True), TOOLS)
+    assert (ran.status, ran.answer, "evaluator" in ran.reason) == ("interrupted", None, True)

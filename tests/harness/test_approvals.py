@@ -8,6 +8,7 @@ import pytest
 
 from lab import LabError
 from lab.harness import Settings, subagent, tool
+from lab.trace import events
 from tests.kit import lab, script_of
 
 DELETE = script_of({"delete_file": {"path": "notes.txt"}})
@@ -156,3 +157,9 @@ async def test_a_write_of_unknown_outcome_is_not_resent_under_a_new_declaration(
     assert (ran.status, done) == (
         ("interrupted", [1]) if "approval" in now else ("completed", [1, 1])
     )
+
+
+async def test_asking_again_in_another_workspace_is_on_record(testbed):
+    ran = await testbed.run(DELETE)
+    await testbed.harness().resume(ran.run_id)
+    assert len(testbed.events(ran.run_id, events.ApprovalRequired)) == 2

@@ -322,3 +322,9 @@ async def test_a_path_is_confined_as_the_key_of_a_dict(testbed):
 def test_what_is_no_tool_or_no_server_is_named_as_a_mistake(testbed, given, advice):
     with pytest.raises(LabError, match=advice):
         testbed.harness(**given)
+
+
+def test_a_journal_that_holds_no_run_says_so():
+    Path("journal.jsonl").touch()
+    with pytest.raises(LabError, match="stopped before it began"):
+        peek(Path.cwd())

@@ -351,3 +351,18 @@ def test_a_scripted_tools_fault_does_not_fire_again_after_a_resume():
     run_id = json.loads(lab("run", "--script", "s.yaml", "--json").stdout)["run_id"]
     assert "is unknown" in lab("resume", run_id, "--approve").stderr
     assert lab("resume", run_id, "--settle", "not-done").returncode == 0
+
+
+async def test_a_call_and_then_its_tasks_handle_would_survive_a_loss_of_power(testbed, url):
+    synced = []
+
+    class Watched(journal.Journal):
+        def sync(self):
+            synced.append(self.events[-1].type)
+            super().sync()
+
+    Path("claims").write_text('{"destructiveHint": false}')
+    set_task(COMPLETED)
+    testbed.serve(script_of("build"))
+    await harness(url, plain("build"), journal=Watched).run("Go.")
+    assert synced[:2] == ["tool_start", "task_started"]

@@ -14,7 +14,7 @@ import pytest
 
 from lab import LabError
 from lab.dialects.client import ROUTE
-from lab.harness import Settings, ToolError, tool
+from lab.harness import Settings, ToolError, subagent, tool
 from lab.harness.clock import Clock
 from lab.trace import events
 from tests.kit import script_of, started, until
@@ -249,3 +249,17 @@ async def test_a_refused_second_try_does_not_prove_that_the_first_did_nothing(te
 
     ran = await testbed.run(script_of("pay"), QUICK, [pay])
     assert (ran.status, ran.tool_runs, "is unknown" in ran.reason) == ("interrupted", 1, True)
+
+
+async def test_a_sub_agents_write_that_is_cancelled_has_an_unknown_outcome(testbed):
+    cancel = asyncio.Event()
+
+    @tool
+    async def pay() -> None:
+        cancel.set()
+        await asyncio.Future()
+
+    child = {"when": {"offers": "pay"}, "turns": [{"call": "pay"}]}
+    testbed.serve(script_of({"clerk": {"task": "Pay."}}) | {"branches": [child]})
+    ran = await testbed.harness(tools=[subagent("clerk", "Pays.", [pay])]).run("Go.", cancel=cancel)
+    assert "the outcome of pay {} is unknown" in ran.reason

@@ -158,19 +158,23 @@ async def test_what_goes_back_into_history(testbed, stream):
 
 
 @pytest.mark.parametrize(
-    ("code", "headers", "kind", "status"),
+    ("code", "headers", "kind", "attempts"),
     [
-        (400, {"x-should-retry": "true"}, "other", "completed"),
-        (500, {"x-should-retry": "false"}, "other", "failed"),
-        (200, {}, "authentication_error", "failed"),
-        (200, {}, "server_error", "completed"),
+        (400, {"x-should-retry": "true"}, "other", 3),
+        (500, {"x-should-retry": "false"}, "other", 1),
+        (200, {}, "authentication_error", 1),
+        (200, {}, "server_error", 3),
     ],
 )
-async def test_the_providers_own_word_decides_a_retry(testbed, code, headers, kind, status):
-    body = {"error": {"message": "No.", "type": kind}}
-    fault = {"status": {"code": code, "headers": headers, "body": body}}
-    testbed.serve("plan", f"0:{json.dumps(fault)}")
-    assert (await harness_of(testbed).run("Go.")).status == status
+async def test_the_providers_own_word_decides_a_retry(testbed, code, headers, kind, attempts):
+    class Failing(Source):
+        async def respond(self, request):
+            body = json.dumps({"error": {"message": "No.", "type": kind}}).encode()
+            return HttpResponse(code, {"content-type": "application/json", **headers}, [body])
+
+    testbed.server.open(Scope(Router(source=Failing())))
+    ran = await harness_of(testbed).run("Go.")
+    assert len(testbed.events(ran.run_id, events.Request)) == attempts
 
 
 async def test_the_longest_reply_is_asked_for(testbed):
