@@ -5,9 +5,9 @@ from decimal import Decimal
 import pytest
 
 from lab import Call, LabError, Reply, Usage
-from lab.harness import Harness, Settings, demo, subagent
+from lab.harness import Harness, Settings, ToolError, demo, subagent, tool
 from lab.trace import events
-from tests.kit import PLAN_ANSWER
+from tests.kit import PLAN_ANSWER, script_of
 
 
 def pinned(conversation):
@@ -107,3 +107,12 @@ async def test_a_childs_approval_reaches_the_parent(testbed):
     assert ran.reason.startswith("helper: approval needed for delete_file")
     ran = await testbed.harness(tools=tools, workspace=root).resume(ran.run_id, approve=True)
     assert (ran.answer, (root / "notes.txt").exists()) == ("Gone.", False)
+
+
+async def test_a_failure_for_good_is_not_blamed_on_a_hard_budget(testbed):
+    @tool
+    def pay() -> None:
+        raise ToolError("The account is closed. " * 500, permanent=True)
+
+    settings = Settings(budget=Decimal("0.001"), hard_budget=True)
+    assert (await testbed.run(script_of("pay"), settings, [pay])).status == "failed"

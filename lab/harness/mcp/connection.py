@@ -82,10 +82,9 @@ class Connection:
         self._holder = holder = asyncio.create_task(self._hold(ready))
         cancel = cancel or asyncio.Event()
         watch = asyncio.create_task(cancel.wait())
+        waits: list[asyncio.Future[Any]] = [ready, holder, watch]
         try:
-            await asyncio.wait(
-                [ready, holder, watch], timeout=_SECONDS_TO_START, return_when="FIRST_COMPLETED"
-            )
+            await asyncio.wait(waits, timeout=_SECONDS_TO_START, return_when="FIRST_COMPLETED")
         finally:
             watch.cancel()
         if not ready.done():
