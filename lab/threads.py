@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import contextvars
+import sys
 import threading
 from collections.abc import Callable
 from typing import TypeVar
@@ -27,3 +28,15 @@ def start(work: Callable[[], T]) -> concurrent.futures.Future[T]:
 
 async def in_thread(work: Callable[[], T]) -> T:
     return await asyncio.wrap_future(start(work))
+
+
+def busy() -> set[threading.Thread]:
+    """The threads that are alive, but for those of a pool that wait for work."""
+    frames = sys._current_frames()
+    return {
+        thread
+        for thread in threading.enumerate()
+        if (frame := frames.get(thread.ident or 0)) is None
+        or frame.f_globals.get("__name__") != "concurrent.futures.thread"
+        or frame.f_code.co_name != "_worker"
+    }

@@ -25,6 +25,7 @@ _TRANSPORT_NAME = re.compile(
     "Timeout|Deadline|Connection|Disconnect|Transport|Network|ProtocolError|IncompleteRead"
     "|ChunkedEncoding|EndOfStream|(Broken|Closed)Resource"
 )
+_GATEWAY_GAVE_UP = (502, 504)  # on a server that may still be at work
 _NETWORK_ERRNOS = {
     *(errno.ENETDOWN, errno.ENETRESET, errno.ENETUNREACH),
     *(errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENOTCONN),
@@ -62,6 +63,13 @@ def _words(error: BaseException) -> str:
 
 
 def _is_of_transport(error: BaseException) -> bool:
+    holders = (error, getattr(error, "response", None))
+    if any(
+        getattr(each, key, None) in _GATEWAY_GAVE_UP
+        for each in holders
+        for key in ("status", "status_code")
+    ):
+        return True
     if isinstance(error, urllib.error.HTTPError | http.client.InvalidURL):
         return False  # a whole reply came, or nothing was sent
     return (

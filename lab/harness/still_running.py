@@ -10,6 +10,7 @@ import contextlib
 import functools
 import secrets
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -75,6 +76,18 @@ def _track(work: Future[T] | asyncio.Future[T]) -> None:
     if attempt := _current.get():
         attempt.begin_part()
         work.add_done_callback(attempt.end_part)
+
+
+def follow_threads_since(before: set[threading.Thread]) -> None:
+    """For a write that failed: a thread that has become busy meanwhile may be its own."""
+    suspects = threads.busy() - before
+
+    def wait() -> None:
+        while suspects & threads.busy():
+            time.sleep(0.01)
+
+    if suspects:
+        _track(threads.start(wait))
 
 
 class Threads(ThreadPoolExecutor):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lab import limits
+from lab import limits, threads
 from lab.errors import LabError, clip
 from lab.harness import calls, clipping, execution, failures, protection, still_running, workspace
 from lab.harness.actions import StartTool
@@ -73,10 +73,15 @@ class ToolRunner:
         tool, context = self.tools[pending.call.name], self._context(state, pending)
         assert tool.function
         tracking = still_running.tracked(self.journal.folder, context.operation_id)
+        busy_before = threads.busy() if tool.lookup else None
         with tracking if writes else contextlib.nullcontext():
             try:
                 value = await execution.call(tool, tool.function, pending.arguments, context)
-            except (Exception, SystemExit) as error:
+            except BaseException as error:
+                if busy_before:
+                    still_running.follow_threads_since(busy_before)
+                if not isinstance(error, Exception | SystemExit):
+                    raise
                 kind, message = failures.classify(error, writes)
                 return events.ToolFailure(**calls.about(pending), kind=kind, message=message)
         text = execution.as_text(value)

@@ -7,6 +7,7 @@ import json
 import ssl
 import threading
 import urllib.error
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx2
@@ -19,6 +20,7 @@ from lab.harness.clock import Clock
 from lab.trace import events
 from tests.kit import script_of, started, until
 
+POOL = ThreadPoolExecutor(1)
 QUICK = Settings(backoff=0, max_wait=0.05)
 
 
@@ -45,13 +47,29 @@ def late_payer(way, paid, go):
     async def with_its_own_timeout():
         return await asyncio.wait_for(asyncio.to_thread(commit), 0.005)
 
+    def in_its_own_thread():
+        threading.Thread(target=commit).start()
+        raise TimeoutError
+
+    def in_its_own_pool():
+        return POOL.submit(commit).result(0.005)
+
     function = {**locals(), "sync": commit}[way]
     function.__name__ = "pay"
     return tool(timeout=0.02, lookup=lambda: "found" if paid else None)(function)
 
 
 WAYS = pytest.mark.parametrize(
-    "way", ["sync", "in_a_thread", "in_the_executor", "shielded", "with_its_own_timeout"]
+    "way",
+    [
+        "sync",
+        "in_a_thread",
+        "in_the_executor",
+        "shielded",
+        "with_its_own_timeout",
+        "in_its_own_thread",
+        "in_its_own_pool",
+    ],
 )
 
 
@@ -121,6 +139,8 @@ CUT = http.client.IncompleteRead(b"")
         (caused(ToolError("failed", transient=True), CUT), "unknown"),
         (caused(ToolError("down"), ConnectionRefusedError()), "error"),
         (caused(ToolError("checked, and not done"), CUT, "__context__"), "error"),
+        (urllib.error.HTTPError("", 504, "", {}, None), "unknown"),
+        (httpx2.HTTPStatusError("", request=None, response=httpx2.Response(502)), "unknown"),
         (urllib.error.HTTPError("", 400, "", {}, None), "error"),
         (caused(ValueError(), KeyError()), "error"),
         (FileNotFoundError(errno.ENOENT, ""), "error"),
