@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from lab.conversation import Conversation
+from lab.dialects import client
 from lab.harness.pending import Pending
 from lab.harness.state import State
 from lab.jsontext import Object
@@ -12,7 +14,12 @@ from lab.trace import events
 class CallModel:
     """Send this to the model."""
 
-    body: Object
+    conversation: Conversation
+    stream: bool
+
+    @property
+    def body(self) -> Object:
+        return client.render_request(self.conversation, self.stream)
 
 
 @dataclass

@@ -6,7 +6,7 @@ from lab.billing import counting
 from lab.conversation import Conversation, Message, OfferedTool
 from lab.dialects import client
 from lab.harness.state import State
-from lab.jsontext import Object, dumps
+from lab.jsontext import dumps
 
 SYSTEM = (
     "You are a careful assistant that works on the files in a workspace. "
@@ -34,7 +34,7 @@ def size(state: State, recent: Sequence[Message] | None = None) -> int:
     return counting.input_tokens(_conversation(state, recent), client.ROUTE.dialect.counting)
 
 
-def body(state: State, max_tokens: int | None) -> Object:
+def request(state: State, max_tokens: int | None) -> Conversation:
     conversation = _conversation(state)
     conversation.max_tokens = max_tokens
-    return client.render_request(conversation, state.settings.stream)
+    return conversation

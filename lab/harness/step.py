@@ -41,4 +41,5 @@ def _decide(state: State, stop_when: Sequence[StopCondition]) -> Action | StepCh
         if why := condition([*state.lineage()][-1].result()):
             return RunStopped(status="interrupted", reason=limits.CUSTOM + why)
     caps = (limits.output_cap(state), state.settings.max_tokens)
-    return CallModel(prompt.body(state, min(filter(None, caps), default=None)))
+    conversation = prompt.request(state, min(filter(None, caps), default=None))
+    return CallModel(conversation, state.settings.stream)
