@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from lab.conversation import Message
 from lab.dialects.client import ROUTE
 from lab.errors import LabError
 from lab.harness import limits
@@ -11,9 +12,9 @@ from lab.harness.actions import Action, CallModel, StartTool, WriteHandoff
 from lab.harness.demo import BUILT_IN
 from lab.harness.state import Fold, Result
 from lab.harness.step import step
-from lab.jsontext import encode, loads
-from lab.trace import capture, events, summary
-from lab.trace.compare import first_difference
+from lab.jsontext import Object, as_list, encode, loads
+from lab.trace import capture, delta, events, summary
+from lab.trace.compare import common_start, first_difference
 from lab.trace.diff import comparable
 from lab.trace.exchanges import Trace
 from lab.trace.ignore import Ignore
@@ -34,6 +35,28 @@ _INPUTS = (
 )
 
 
+class _Matched:
+    """Compares a request from where it leaves the last one that matched exactly."""
+
+    def __init__(self) -> None:
+        self._latest: dict[str, tuple[int, tuple[Message, ...]]] = {}
+
+    def is_same(self, event: events.Request, recorded: Object, action: CallModel) -> bool:
+        key, messages = ROUTE.dialect.history_key, action.conversation.messages
+        seq, earlier = self._latest.get(event.run_id, (None, ()))
+        kept = delta.kept(event, key) if event.after == seq else 0
+        same = min(kept, common_start(earlier, messages))
+        if same > 1:  # `kept` does not vouch for the first message
+            history = as_list(recorded.get(key))
+            recorded = recorded | {key: history[:1] + history[same:]}
+            rest = replace(action.conversation, messages=messages[:1] + messages[same:])
+            action = CallModel(rest, action.stream)
+        if encode(recorded) != encode(action.body):
+            return False
+        self._latest[event.run_id] = event.seq, messages
+        return True
+
+
 def divergence(trace: Trace, ignore: Ignore) -> str:
     """Says where the loop now decides otherwise, if it does."""
     first = trace.events[1] if len(trace.events) > 1 else None
@@ -46,11 +69,11 @@ def divergence(trace: Trace, ignore: Ignore) -> str:
     tools = tuple(
         BUILT_IN[t.name].spec if t.built_in and t.name in BUILT_IN else t for t in first.tools
     )
-    fold = Fold()
+    fold, matched = Fold(), _Matched()
     fold.apply(replace(first, tools=tools))
     for event in trace.events[2:]:
         try:
-            if problem := _compare(trace, fold, event, ignore):
+            if problem := _compare(trace, fold, matched, event, ignore):
                 turn = fold.states.get(event.run_id, fold.root).turns
                 return f"{trace.name}: turn {turn}, seq {event.seq}: {problem}"
             fold.apply(event)
@@ -69,7 +92,9 @@ def _is_input(event: events.Event) -> bool:
     return isinstance(event, _INPUTS)
 
 
-def _compare(trace: Trace, fold: Fold, event: events.Event, ignore: Ignore) -> str:
+def _compare(
+    trace: Trace, fold: Fold, matched: _Matched, event: events.Event, ignore: Ignore
+) -> str:
     if isinstance(event, events.Response):
         again = replace(event, usage=None, cost_usd=None, guess="")
         sent = (
@@ -86,7 +111,7 @@ def _compare(trace: Trace, fold: Fold, event: events.Event, ignore: Ignore) -> s
     _, action = step(fold.root, [_recorded_condition(event)])
     if isinstance(action, CallModel) and isinstance(event, events.Request):
         recorded = trace.exchanges[event.seq].body
-        if encode(recorded) == encode(action.body):
+        if matched.is_same(event, recorded, action):
             return ""
         return _difference("request", ignore.pruned(recorded), ignore.pruned(action.body), ignore)
     decided = _event_of(action, event)
