@@ -56,7 +56,7 @@ class RequestLines:
         self._trace = trace
         self._quote = quote
         self._ignore = ignore
-        self._contents = _Contents()
+        self._contents = Contents()
 
     def _read(self, exchange: Exchange) -> Sent:
         body = self._ignore.pruned(exchange.body)
@@ -72,7 +72,7 @@ class RequestLines:
         sent = self._read(exchange)
         body, messages = sent.body, sent.messages
         old_body, old = (earlier.body, earlier.messages) if earlier else ({}, ())
-        change = _change(old, messages, bool(sent.previous_id), self._contents)
+        change = change_of(old, messages, bool(sent.previous_id), self._contents)
         dialect = exchange.route.dialect
         apart = (*dialect.message_keys, dialect.tools_key) if messages else ()
         opening = [] if old_body and exchange.is_for_model else [request.path]
@@ -100,7 +100,7 @@ class RequestLines:
         return " ".join([message.role, *words])
 
 
-class _Contents(dict[Message, int]):
+class Contents(dict[Message, int]):
     """A number for each message, the same for those whose words are the same."""
 
     def __init__(self) -> None:
@@ -112,8 +112,8 @@ class _Contents(dict[Message, int]):
         return self[message]
 
 
-def _change(
-    old: tuple[Message, ...], new: tuple[Message, ...], is_stored: bool, contents: _Contents
+def change_of(
+    old: tuple[Message, ...], new: tuple[Message, ...], is_stored: bool, contents: Contents
 ) -> Change:
     same = common_start(old, new)
     while same < min(len(old), len(new)) and contents[old[same]] == contents[new[same]]:

@@ -1,0 +1,248 @@
+"""What the trace page says of one message, one response or one event."""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
+
+from lab.conversation import Call, Media, Message, Part, Reasoning, Result, Text, Unknown
+from lab.jsontext import dumps, loads_or
+from lab.trace import bodies, events, summary
+from lab.trace.exchanges import Exchange, counted
+
+Tone = Literal["", "good", "care", "bad"]
+Fields = tuple[tuple[str, str], ...]
+
+_FINISHES = {
+    "length": "cut off by the token limit",
+    "content_filter": "stopped by the content filter",
+    "refusal": "the model refused",
+    "pause": "paused",
+}
+_RULINGS: dict[events.Ruling, tuple[str, Tone]] = {
+    "approve": ("approved", "good"),
+    "reject": ("rejected", "bad"),
+    "done": ("settled as done", "care"),
+    "not-done": ("settled as not done", "care"),
+    "answer": ("answered", "good"),
+}
+_OUTCOMES: dict[str, Tone] = {"passed": "good", "failed": "bad", "inconclusive": "care"}
+_FINDINGS = {
+    "key_alive": "its idempotency key is still valid",
+    "not_done": "it was not done",
+    "no_way_to_tell": "there is no way to tell whether it was done",
+}
+_SOURCES = {"lookup": "found by a lookup", "cache": "from the cache", "harness": "from the harness"}
+
+
+class Entry(NamedTuple):
+    """One line of an opened turn. `label` and `remark` are the lab's words; the rest is not."""
+
+    label: str
+    name: str = ""  # of a tool, a command or a path
+    remark: str = ""
+    text: str = ""
+    is_prose: bool = False  # else `text` is shown as code
+    fields: Fields = ()
+    tone: Tone = ""
+    badge: str = ""  # shown on the closed turn too
+    link: str = ""  # the id of the place that `remark` leads to
+    request: int | None = None  # the one that can be opened here
+
+
+def _as_text(data: bytes) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return f"({counted(len(data), 'byte')}, not text)"
+
+
+def _with_arguments(entry: Entry, arguments: str) -> Entry:
+    """Each argument by itself, so that a text has its own line breaks."""
+    parsed = loads_or(arguments, None)
+    if not isinstance(parsed, dict):
+        return entry._replace(text=arguments)
+    fields = ((key, v if isinstance(v, str) and v else dumps(v)) for key, v in parsed.items())
+    return entry._replace(fields=tuple(fields))
+
+
+def _of_parts(parts: Iterable[Part], label: str) -> Iterator[Entry]:
+    for part in parts:
+        match part:
+            case Text() if part.text:
+                yield Entry(label, text=part.text, is_prose=True)
+            case Reasoning():
+                hidden = "" if part.text else "hidden by the provider"
+                yield Entry("reasoning", remark=hidden, text=part.text, is_prose=True)
+            case Call():
+                yield _with_arguments(Entry("call", part.name), part.arguments)
+            case Media() | Unknown():
+                yield Entry(label, part.kind, "a part that is not text")
+
+
+def of_message(message: Message, tool: str) -> Iterator[Entry]:
+    """`tool` is the one whose result this is, if that is known."""
+    if message.role != "tool":
+        yield from _of_parts(message.parts, message.role)
+        return
+    is_error = any(isinstance(part, Result) and part.is_error for part in message.parts)
+    remarks = {
+        "marked as an error": is_error,
+        "with a part that is not text": message.opaque,
+        "empty": not (message.text or message.opaque),
+    }
+    remark = ", ".join(words for words, holds in remarks.items() if holds)
+    yield Entry("result", tool, remark, message.text, tone="bad" if is_error else "")
+
+
+def of_request(exchange: Exchange, remark: str = "") -> Entry:
+    request = exchange.request
+    target = f"{request.method} {request.path}{'?' if request.query else ''}{request.query}"
+    entry = Entry("request", target.strip(), remark)
+    data = bodies.of_request(request)
+    if data is None:
+        return entry._replace(request=request.seq)
+    remark = "its body is not a JSON object" if data else "no body"
+    return entry._replace(remark=remark, text=_as_text(data))
+
+
+def of_response(exchange: Exchange, event: events.Response) -> Iterator[Entry]:
+    parsed = exchange.parsed
+    said = list(_of_parts(parsed.reply.parts, "reply"))
+    yield from said
+    yield from (Entry("reply", kind, "run by the provider") for kind in parsed.hosted)
+    if others := len(parsed.alternatives):
+        yield Entry("note", remark=f"the response also holds {counted(others, 'other choice')}")
+    if outcome := _outcome(exchange, event, has_parts=bool(said or parsed.hosted)):
+        yield outcome
+    if exchange.fault:
+        badge = f"fault: {exchange.fault}"
+        yield Entry("fault", exchange.fault, "injected by the lab", tone="care", badge=badge)
+    for header, unit in (("retry-after", "Retry-After"), ("retry-after-ms", "Retry-After-Ms")):
+        if header in event.headers:
+            yield Entry("header", f"{unit}: {event.headers[header]}")
+    if event.cache_break:
+        remark = f"the cached prefix broke in {event.cache_break}"
+        yield Entry("cache", remark=remark, tone="care", badge="cache broke")
+    yield from (Entry("note", remark=note) for note in event.notes)
+
+
+def _outcome(exchange: Exchange, event: events.Response, has_parts: bool) -> Entry | None:
+    """How a response ended, unless it is a reply that simply did."""
+    parsed, status = exchange.parsed, f"HTTP {event.status}"
+
+    def failed(remark: str, badge: str, text: str = "") -> Entry:
+        return Entry("error", remark=remark, text=text, tone="bad", badge=badge)
+
+    if not event.status:
+        return failed(summary.ending(event), "no answer")
+    if parsed.error and event.status >= 300 and not parsed.error.type:
+        return failed(status, status, _body(event))
+    if parsed.error and (event.status == 200 or event.status >= 300):
+        if exchange.is_negotiation:
+            return Entry("response", remark=status, text=parsed.error.message, is_prose=True)
+        remark = f"an error inside an {status}" if event.status == 200 else status
+        entry = failed(remark, "error" if event.status == 200 else status, parsed.error.message)
+        return entry._replace(name=parsed.error.code or parsed.error.type, is_prose=True)
+    if event.end != "complete" and not exchange.is_reply:
+        return failed(summary.ending(event), "broken off", "" if has_parts else _body(event))
+    if not exchange.is_for_model:
+        return Entry("response", remark=status, text=_body(event))
+    if not parsed.whole and exchange.is_stream:
+        return failed(summary.ending(event), "incomplete", "" if has_parts else _body(event))
+    if not parsed.whole:
+        return failed(f"{status}, with a body that is not a reply", "not a reply", _body(event))
+    if parsed.is_pending:
+        return Entry("response", remark="it goes on in the background")
+    if finish := _FINISHES.get(parsed.reply.finish, "" if has_parts else "an empty reply"):
+        return Entry("finish", remark=finish, tone="care", badge=finish.partition(" by ")[0])
+    return None
+
+
+def _body(event: events.Response) -> str:
+    return _as_text(bodies.of_response(event))
+
+
+def of_mcp_call(event: events.McpCall) -> Iterator[Entry]:
+    outcome = "ran" if event.ran else "did not run"
+    entry = Entry("tool server", event.name, outcome, tone="" if event.ran else "care")
+    yield _with_arguments(entry._replace(badge=f"{event.name} {outcome}"), event.arguments)
+    if event.result:
+        yield Entry("it gave", text=event.result)
+    if event.fault:
+        badge = f"fault: {event.fault}"
+        yield Entry("fault", event.fault, "injected by the lab", tone="care", badge=badge)
+
+
+def of_call_event(event: events.CallEvent, is_write: bool) -> Entry:
+    """What the harness did about one call."""
+    name = event.name
+    match event:
+        case events.ApprovalRequired():
+            return Entry("approval", name, "needs approval", tone="care", badge="needs approval")
+        case events.Verdict():
+            ruling, tone = _RULINGS[event.verdict]
+            return Entry("verdict", name, ruling, event.reason, True, tone=tone, badge=ruling)
+        case events.ToolStart():
+            operation = f", as operation {event.operation_id}" if event.operation_id else ""
+            return Entry("tool", name, f"started{operation}")
+        case events.ToolProgress():
+            return Entry("progress", name, text=event.message)
+        case events.ToolFailure(kind="unknown"):
+            remark = "outcome unknown"
+            return Entry("tool", name, remark, event.message, tone="care", badge=remark)
+        case events.ToolFailure():
+            remark = "refused" if event.kind == "refused" else "failed"
+            kind = f" ({event.kind})" if event.kind in ("transient", "permanent") else ""
+            badge = f"{name} {remark}"
+            return Entry("tool", name, remark + kind, event.message, tone="bad", badge=badge)
+        case events.Reconciled():
+            return Entry("reconciled", name, _FINDINGS[event.finding], event.detail)
+        case events.TaskStarted():
+            remark = f"the server goes on with it as task {event.task_id}"
+            return Entry("task", name, remark, badge="task")
+        case events.Question():
+            asked = "\n".join(str(each.get("message", "")) for each in event.questions.values())
+            return Entry("question", name, "asks", asked, True, tone="care", badge="question")
+        case events.ToolResult():
+            has_run = is_write and event.source in ("tool", "lookup") and not event.is_error
+            remarks = [_SOURCES.get(event.source), "an error" if event.is_error else None]
+            return Entry(
+                "result",
+                name,
+                ", ".join(filter(None, remarks)),
+                event.result,
+                tone="bad" if event.is_error else "",
+                badge=f"{name} ran" if has_run else "",
+            )
+    return Entry(event.type, name)
+
+
+def of_run_event(event: events.Event) -> Iterator[Entry]:
+    """Any other event of the harness."""
+    match event:
+        case events.Turn():
+            if event.discarded:
+                yield Entry("discarded", remark=event.discarded, tone="care", badge="discarded")
+        case events.Retry():
+            yield Entry("retry", remark=f"attempt {event.attempt} follows in {event.wait:g} s")
+        case events.UserMessage():
+            yield Entry("user", text=event.text, is_prose=True)
+        case events.Compaction() if not event.clipped_to:
+            remark = f"{counted(event.dropped, 'message')} dropped"
+            yield Entry("compaction", "", remark, event.summary, True, badge="compaction")
+        case events.Compaction():
+            yield Entry("compaction", remark=summary.describe(event, str), badge="compaction")
+        case events.Check():
+            for each in event.results:
+                code = "" if each.exit_code is None else f", with exit code {each.exit_code}"
+                tone, badge = _OUTCOMES[each.outcome], f"check {each.outcome}"
+                remark = each.outcome + code
+                yield Entry("check", each.command, remark, each.output, tone=tone, badge=badge)
+        case events.Cancel():
+            yield Entry("cancelled", remark="by the user", tone="care", badge="cancelled")
+        case events.Resume():
+            yield Entry("resumed", remark=summary.describe(event, str), badge="resumed")
+        case events.RunStopped():
+            tones: dict[str, Tone] = {"completed": "good", "failed": "bad"}
+            yield Entry("stopped", event.status, event.reason, tone=tones.get(event.status, "care"))
+        case _:
+            yield Entry(event.type.replace("_", " "), remark=summary.describe(event, str))
