@@ -1,93 +1,68 @@
-import json
-import shutil
+"""The pages of `lab tables` and `lab audit`, in a browser."""
+
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from lab.report import pages
+from lab.report.scorecard import Finding
 from tests.kit import AGENT, lab
 
 PLANTED = "</script></pre><img src=x onerror=window.hit=1><script>window.hit=1</script><!--"
-BROWSER = next(
-    filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
-)
-pytestmark = pytest.mark.skipif(not BROWSER, reason="there is no Chromium on PATH")
 
 
-def check_page(name, use):
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=BROWSER).new_page(
-            viewport={"width": 380, "height": 800}
-        )
-        problems, url = [], Path(name).absolute().as_uri()
-        page.on("console", lambda message: problems.append(message.text))
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("request", lambda request: request.url != url and problems.append(request.url))
-        page.goto(url)
-        use(page)
-        assert (problems, page.evaluate("window.hit"), page.locator("img").count()) == ([], None, 0)
-        assert page.evaluate("document.documentElement.scrollWidth") <= 380
-        colours = set()
-        for scheme in ("light", "dark"):
-            page.emulate_media(color_scheme=scheme)
-            colours.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
-        assert len(colours) == 2
-
-
-def test_a_trace_of_400_turns_shows_exactly_what_was_sent(testbed, url):
-    turns = [
-        {"say": PLANTED, "call": {"read_file": {"path": PLANTED}}, "faults": "server_error"},
-        {"call": "list_files", "repeat": 398},
-        {"say": PLANTED},
-    ]
-    scope = testbed.serve({"turns": turns})
-    lab("run", PLANTED, "--max-turns", 400, "--trace", "t.jsonl", env={"LLM_BASE_URL": url})
-    assert lab("show", "t.jsonl", "--html", "t.html").returncode == 0
-    assert Path("t.html").stat().st_size < 1_000_000
-
-    def use(page):
-        expect(page.locator("h1")).to_have_text("completed")
-        expect(page.locator(".row").first).to_contain_text("server_error")
-        last = page.locator(".row").last
-        for summary in last.locator("summary").all():
-            summary.focus()
-            page.keyboard.press("Enter")
-        sent = last.locator(".sent pre")
-        expect(sent).to_contain_text("messages")
-        assert json.loads(sent.text_content()) == list(scope.trace().exchanges.values())[-1].body
-
-    check_page("t.html", use)
-
-
-def test_the_tables_page_draws_cost_against_the_cap():
-    lab("tables", "caps", "exits", "--html", "t.html")
-
-    def use(page):
-        page.get_by_role("link", name="exits").click()
-        expect(
-            page.get_by_role("img", name="Cost against the cap").locator("circle")
-        ).to_have_count(4)
-
-    check_page("t.html", use)
-
-
-def test_the_scorecard_shows_its_evidence():
+@pytest.fixture(scope="module")
+def tables(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tables")
     lab(
-        "audit",
-        "--only",
-        "auth",
+        "tables",
+        "caps",
+        "exits",
         "--html",
-        "a.html",
-        "--",
-        *AGENT,
-        "auth",
-        PLANTED,
-        env={"SYSTEM": PLANTED},
+        "t.html",
+        env={"XDG_STATE_HOME": str(folder)},
+        cwd=folder,
     )
+    return (folder / "t.html").read_text()
 
-    def use(page):
-        page.locator("summary", has_text="fail").click()
-        expect(page.locator(".row[open]")).to_contain_text("Do not retry a 401.")
-        expect(page.locator(".row[open]")).to_contain_text(PLANTED)
 
-    check_page("a.html", use)
+def test_the_tables_page_draws_cost_against_the_cap(visit, tables):
+    page = visit(tables)
+    page.get_by_role("link", name="exits").click()
+    expect(page.get_by_role("img", name="Cost against the cap").locator("circle")).to_have_count(4)
+
+
+@pytest.mark.parametrize("width", [390, 800])
+def test_every_cell_of_a_table_is_whole_without_scrolling(visit, tables, width):
+    page = visit(tables)
+    page.set_viewport_size({"width": width, "height": 800})
+    cut = "all => all.filter(each => each.scrollWidth > each.clientWidth).length"
+    assert page.locator(".scroll, td").evaluate_all(cut) == 0
+
+
+def test_a_cell_is_named_where_the_headings_do_not_fit(visit, tables):
+    cost = visit(tables).locator("td", has_text="$0.").first
+    assert cost.evaluate("cell => getComputedStyle(cell, '::before').content") == '"cost"'
+
+
+def test_the_scorecard_shows_its_evidence(visit):
+    agent = [*AGENT, "auth", PLANTED]
+    lab("audit", "--only", "auth", "--html", "a.html", "--", *agent, env={"SYSTEM": PLANTED})
+    failure = visit(Path("a.html").read_text()).locator(".row[open]")
+    expect(failure).to_contain_text("Do not retry a 401.")
+    for words in (PLANTED, "HTTP 401", "attempt 2, after a wait of"):
+        expect(failure.locator(".evidence")).to_contain_text(words)
+
+
+def test_failures_come_first_and_open_with_the_agents_output(visit):
+    output = f"Traceback:\n  {PLANTED}\nKeyError: 'choices'"
+    findings = [
+        Finding("control", "pass", "fine"),
+        Finding("slow", "warn", "late"),
+        Finding("auth", "fail", "crashed", output=output),
+    ]
+    page = visit(pages.audit_page(findings, "agent"))
+    expect(page.locator(".probe")).to_have_text(["auth", "slow", "control"])
+    expect(page.locator(".row[open] .probe")).to_have_text("auth")
+    assert page.locator(".output").inner_text() == output
