@@ -1,5 +1,6 @@
 """Flags that several commands take. One meaning has one name."""
 
+import gc
 import math
 import os
 import sys
@@ -143,6 +144,8 @@ def read_trace(path: Path) -> "exchanges.Trace":
     """A trace, or the trace of the run with that id."""
     from lab.trace import files
 
+    # The command ends soon and makes few cycles. Looking for them would walk every long history.
+    gc.disable()
     of_run = Path(".lab/runs", path.name, "trace.jsonl")
     return files.read(of_run if not os.path.exists(path) and os.path.exists(of_run) else path)
 
