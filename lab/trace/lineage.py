@@ -7,9 +7,11 @@ from itertools import islice
 
 from lab.conversation import Conversation, Message, Reply
 from lab.jsontext import Object, canonical, loads_or
+from lab.trace.compare import common_start
 from lab.trace.exchanges import Exchange, Trace
 
 _LOOK_BACK = 50  # messages of a request, and earlier turns that gave the same reply
+_BLOCK = 128  # messages
 
 
 @dataclass(eq=False)
@@ -21,6 +23,8 @@ class Node:
     last: str  # the text of the last message
     digest: int  # of all messages
     settings: Object  # the rest of its body
+    model: str
+    stored_in: str  # the conversation that the provider holds, if the request names one
     parent: "Node | None" = None
     children: list["Node"] = field(default_factory=list)
     echo_at: int | None = None  # where the parent's reply stands among the messages
@@ -78,17 +82,34 @@ def threads(found: list[Node]) -> list[list[Node]]:
     return whole
 
 
+class _Digests:
+    """Hashes a history block by block, so that what it shares with the last is not hashed again."""
+
+    def __init__(self) -> None:
+        self._last: tuple[Message, ...] = ()
+        self._chain = [0]  # the digest of no block of it, of one, of two and so on
+
+    def of(self, messages: tuple[Message, ...]) -> int:
+        chain = self._chain
+        del chain[common_start(self._last, messages) // _BLOCK + 1 :]
+        for end in range(len(chain) * _BLOCK, len(messages) + 1, _BLOCK):
+            chain.append(hash((chain[-1], messages[end - _BLOCK : end])))
+        self._last = messages
+        return hash((chain[-1], messages[(len(chain) - 1) * _BLOCK :]))
+
+
 class _Linker:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
         self._by_key: defaultdict[object, list[Node]] = defaultdict(list)
         self._unserved: defaultdict[object, list[Node]] = defaultdict(list)
+        self._digests = _Digests()
 
     def add(self, exchange: Exchange) -> None:
         request = exchange.parse_request()
         conversation, run = request.conversation, exchange.request.run_id
         messages = conversation.messages
-        digest = hash(messages)
+        digest = self._digests.of(messages)
         kept_in = request.previous_id or request.stored_in
         wanted = conversation.model, conversation.tools, conversation.response_format
         asked = run, exchange.request.path, wanted, kept_in, digest
@@ -101,7 +122,8 @@ class _Linker:
             node.settings = settings
         else:
             last = messages[-1].text if messages else ""
-            node = Node([exchange], _opening(conversation), last, digest, settings)
+            opening, model = _opening(conversation), conversation.model
+            node = Node([exchange], opening, last, digest, settings, model, request.stored_in)
             if stored := self._by_key.get((run, "id", kept_in)):
                 # Requests that are the same get the same id, but a `conversation` has one end.
                 alike = stored[-_LOOK_BACK:] if request.previous_id else stored[-1:]
@@ -128,7 +150,7 @@ class _Linker:
         for at in range(len(messages) - 1, max(len(messages) - _LOOK_BACK, 0), -1):
             message, before = messages[at], messages[at - 1].text
             is_reply = message.role == "assistant"
-            for key, is_proof in _keys(messages, at):
+            for key, is_proof in self._keys(messages, at):
                 candidates = [
                     each
                     for each in islice(reversed(self._by_key.get((run, *key), ())), _LOOK_BACK)
@@ -137,7 +159,7 @@ class _Linker:
                     or (is_reply and each.last == before)
                 ]
                 if candidates:
-                    digest = hash(messages[:at]) if candidates[1:] else 0
+                    digest = self._digests.of(messages[:at]) if candidates[1:] else 0
                     best = max(
                         candidates,
                         key=lambda each: (
@@ -152,15 +174,16 @@ class _Linker:
                     return best, at if is_reply else None
         return None, None
 
-
-def _keys(messages: tuple[Message, ...], at: int) -> Iterator[tuple[tuple[object, ...], bool]]:
-    """What to look a parent up by, best first, and whether that alone proves the link."""
-    message = messages[at]
-    if message.role == "assistant":
-        yield ("exact", gist(message), _ids(message), hash(messages[:at])), True
-        yield ("reply", gist(message), _ids(message)), bool(_ids(message))
-        yield ("reply", gist(message)), False
-    yield ("request", at, messages[at - 1].text), False
+    def _keys(
+        self, messages: tuple[Message, ...], at: int
+    ) -> Iterator[tuple[tuple[object, ...], bool]]:
+        """What to look a parent up by, best first, and whether that alone proves the link."""
+        message = messages[at]
+        if message.role == "assistant":
+            yield ("exact", gist(message), _ids(message), self._digests.of(messages[:at])), True
+            yield ("reply", gist(message), _ids(message)), bool(_ids(message))
+            yield ("reply", gist(message)), False
+        yield ("request", at, messages[at - 1].text), False
 
 
 def _opening(conversation: Conversation) -> tuple[str, str]:
