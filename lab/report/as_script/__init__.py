@@ -24,6 +24,7 @@ from lab.script.model import Script
 from lab.script.respond import respond
 from lab.script.schedule import Schedule
 from lab.trace import bodies, lineage, reading
+from lab.trace.compare import common_start
 from lab.trace.exchanges import Exchange, Trace, counted
 from lab.trace.lineage import Node
 
@@ -88,6 +89,9 @@ def as_script(trace: Trace, keeps_usage: bool = False) -> Written:
 
 def _without_own_refusals(nodes: list[Node]) -> list[Node]:
     """A request that the lab refuses too never reaches a step, so its 400 is no fault of one."""
+    responses = (each.response for node in nodes for each in node.attempts)
+    if not any(each and each.status == 400 for each in responses):
+        return nodes
     store, kept = _Store(), []
     for node in nodes:
         if left := [each for each in node.attempts if not _is_refused_here(each, store)]:
@@ -130,7 +134,7 @@ def _head(trace: Trace, nodes: list[Node], main: list[Node]) -> Object:
     task = [text for text in said if not _TAGGED_BLOCK.fullmatch(text)] or said or [""]
     head: Object = {"description": f"Recorded in {trace.name}.", "task": task[-1]}
     prices = trace.header.prices
-    models = {node.exchange.conversation().model[:200] for node in nodes}
+    models = {node.model[:200] for node in nodes}
     if prices and prices != DEFAULT_PRICES:
         head["prices"] = [float(price) for price in (prices.input, prices.cached, prices.output)]
     elif not prices and all(listed(model, SCRIPT_DATE) for model in models):
@@ -223,6 +227,9 @@ def _unlike(node: Node, reply: Reply, has_faults: bool) -> str:
 class _WithStamps(dict[Message, Message]):
     """Recorded messages, as an agent would hold them had the lab issued their ids."""
 
+    _recorded: tuple[Message, ...] = ()  # the latest history, whose start the next one may share
+    _held: tuple[Message, ...] = ()
+
     def __missing__(self, message: Message) -> Message:
         calls = tuple(replace(call, id="") for call in message.calls)
         self[message] = replace(message, calls=calls, call_id="", id="")
@@ -230,11 +237,17 @@ class _WithStamps(dict[Message, Message]):
 
     def stamp(self, message: Message, stamp: str) -> None:
         """Only a call's id is sure to come back."""
+        was_held = message in self
         if any(call.id for call in message.calls) and not self[message].id:
             self[message] = replace(self[message], id=stamp)
+            if was_held:
+                self._recorded = ()
 
     def of(self, messages: tuple[Message, ...]) -> tuple[Message, ...]:
-        return tuple(map(self.__getitem__, messages))
+        same = common_start(self._recorded, messages)
+        self._recorded = messages
+        self._held = self._held[:same] + tuple(map(self.__getitem__, messages[same:]))
+        return self._held
 
 
 def _refusal(exchange: Exchange) -> str:
@@ -258,7 +271,7 @@ def _not_kept(trace: Trace, nodes: list[Node], keeps_usage: bool) -> Iterator[st
     for node in nodes:  # a later request holds the earlier ones, so only the last is looked at
         if node.exchange.is_reply and not node.children and (refused := _refusal(node.exchange)):
             yield f"the request of turn {node.exchange.turn} needs --lenient: {clip(refused, 200)}"
-    if any(node.exchange.parse_request().stored_in for node in nodes):
+    if any(node.stored_in for node in nodes):
         yield (
             "the requests name a `conversation`. Under a script it starts empty, and one that is "
             "used again goes on from its last turn, so the script may run out"
