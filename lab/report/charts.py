@@ -8,7 +8,7 @@ from decimal import Decimal
 Point = tuple[float, float]
 
 _RIGHT, _TOP, _BOTTOM = 408, 10, 160
-_DIGIT_WIDTH, _GAP = 7.5, 12
+_DIGIT_WIDTH, _GAP = 8, 12
 _MOST_DOTS = 30
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from lab.conversation import Call, Media, Message, Part, Reasoning, Result, Text, Unknown
+from lab.dialects.wire import ApiError
 from lab.jsontext import dumps, loads_or
 from lab.trace import bodies, events, summary
 from lab.trace.exchanges import Exchange, counted
@@ -96,7 +97,8 @@ def of_message(message: Message, tool: str) -> Iterator[Entry]:
 def of_request(exchange: Exchange, remark: str = "") -> Entry:
     request = exchange.request
     target = f"{request.method} {request.path}{'?' if request.query else ''}{request.query}"
-    entry = Entry("request", target.strip(), remark)
+    remarks = [remark, "secrets are masked" if request.masked else ""]
+    entry = Entry("request", target.strip(), "; ".join(filter(None, remarks)))
     data = bodies.of_request(request)
     if data is None:
         return entry._replace(request=request.seq)
@@ -116,9 +118,9 @@ def of_response(exchange: Exchange, event: events.Response) -> Iterator[Entry]:
     if exchange.fault:
         badge = f"fault: {exchange.fault}"
         yield Entry("fault", exchange.fault, "injected by the lab", tone="care", badge=badge)
-    for header, unit in (("retry-after", "Retry-After"), ("retry-after-ms", "Retry-After-Ms")):
-        if header in event.headers:
-            yield Entry("header", f"{unit}: {event.headers[header]}")
+    for name in ("Retry-After", "Retry-After-Ms"):
+        if name.lower() in event.headers:
+            yield Entry("header", remark=f"{name}: {event.headers[name.lower()]}")
     if event.cache_break:
         remark = f"the cached prefix broke in {event.cache_break}"
         yield Entry("cache", remark=remark, tone="care", badge="cache broke")
@@ -134,7 +136,7 @@ def _outcome(exchange: Exchange, event: events.Response, has_parts: bool) -> Ent
 
     if not event.status:
         return failed(summary.ending(event), "no answer")
-    if parsed.error and event.status >= 300 and not parsed.error.type:
+    if parsed.error and event.status >= 300 and not _is_worded(parsed.error, event):
         return failed(status, status, _body(event))
     if parsed.error and (event.status == 200 or event.status >= 300):
         if exchange.is_negotiation:
@@ -155,6 +157,11 @@ def _outcome(exchange: Exchange, event: events.Response, has_parts: bool) -> Ent
     if finish := _FINISHES.get(parsed.reply.finish, "" if has_parts else "an empty reply"):
         return Entry("finish", remark=finish, tone="care", badge=finish.partition(" by ")[0])
     return None
+
+
+def _is_worded(error: ApiError, event: events.Response) -> bool:
+    """Whether the message is the vendor's own, and not just the start of the body."""
+    return bool(error.type or (event.body and not error.message.startswith("{")))
 
 
 def _body(event: events.Response) -> str:

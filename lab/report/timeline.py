@@ -78,6 +78,11 @@ def _gist(text: str) -> str:
     return clip(" ".join(clip(text, 10 * _GIST).split()), _GIST)
 
 
+def _signature(call: Entry) -> str:
+    arguments = ", ".join(f"{key}: {value}" for key, value in call.fields)
+    return f"{call.name}({arguments or call.text})"
+
+
 def _arguments(text: str) -> str:
     return canonical(loads_or(text.strip() or "{}", text))
 
@@ -135,8 +140,9 @@ class Timeline:
         elif isinstance(event, events.Response):
             self._response(self._trace.exchanges[event.request], event)
         elif isinstance(event, events.McpCall):
-            row = self._caller(event) or self._aside(event, f"{event.name} {event.arguments}")
-            row.entries += entries.of_mcp_call(event)
+            added = list(entries.of_mcp_call(event))
+            row = self._caller(event) or self._aside(event, _signature(added[0]))
+            row.entries += added
         elif isinstance(event, events.RunStarted):
             self._start(event)
         else:
@@ -224,7 +230,7 @@ class Timeline:
         if section is self.others:
             return
         reply = exchange.parsed.reply
-        calls = " · ".join(f"{call.name} {call.arguments}" for call in reply.calls)
+        calls = " · ".join(_signature(each) for each in added if each.label == "call")
         remark = next((each.remark for each in added if each.remark), "no text")
         row.gist, row.is_code = _gist(calls or reply.text or remark), bool(calls)
         self._latest[section] = row
