@@ -71,7 +71,7 @@ def _of_parts(parts: Iterable[Part], label: str) -> Iterator[Entry]:
             case Text() if part.text:
                 yield Entry(label, text=part.text, is_prose=True)
             case Reasoning():
-                hidden = "" if part.text else "hidden by the provider"
+                hidden = "" if part.text else "the reply does not hold its text"
                 yield Entry("reasoning", remark=hidden, text=part.text, is_prose=True)
             case Call():
                 yield _with_arguments(Entry("call", part.name), part.arguments)

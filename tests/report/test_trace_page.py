@@ -281,3 +281,14 @@ def test_a_servers_task_and_question_are_shown(show):
     expect(page.locator("h1")).to_have_text("not stopped")
     expect(page.locator(".badge")).to_have_text(["task", "question"])
     expect(page.locator(".row")).to_contain_text("Which card?")
+
+
+def test_long_histories_that_differ_only_far_back_stay_apart(show, testbed, url):
+    scope = testbed.serve(lambda _: "Yes.")
+    filler = [said("Go on.", "user")] * 300
+    histories = [[USER, said(topic, "user"), *filler] for topic in ("ants", "bees", "cats")]
+    for history in histories:
+        chat(url, *history)
+    chat(url, *histories[1], said("Yes."), said("More.", "user"))
+    sections = show(scope.trace()).locator("section").all()
+    assert [each.locator(".row").count() for each in sections] == [1, 2, 1]
