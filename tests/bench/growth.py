@@ -1,7 +1,6 @@
 """How the commands that read a trace grow with its length: `python -m tests.bench.growth`."""
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -26,6 +25,13 @@ COMMANDS = [
     ("replay, to open", ["replay", "wire.jsonl", "--", "true"], 1),
     ("replay, harness", ["replay", "harness.jsonl"], 0),
 ]
+# A child's peak memory is at least its parent's, so a small process stands between.
+MEASURE = """
+import resource, subprocess, sys
+code = subprocess.call(sys.argv[1:])
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(code, used.ru_utime + used.ru_stime, used.ru_maxrss)
+"""
 
 
 class Used(NamedTuple):
@@ -79,12 +85,11 @@ def write_traces(folder, start, turns):
 
 
 def used(folder, arguments, code):
-    with (folder / "output").open("w") as output:
-        child = subprocess.Popen([*LAB, *arguments], cwd=folder, stdout=output, stderr=output)
-    _, status, usage = os.wait4(child.pid, 0)
-    child.returncode = os.waitstatus_to_exitcode(status)
-    assert child.returncode == code, (folder / "output").read_text()[-1000:]
-    return Used(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+    command = [sys.executable, "-S", "-c", MEASURE, *LAB, *arguments]
+    ran = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    exit_code, seconds, kilobytes = map(float, ran.stdout.splitlines()[-1].split())
+    assert exit_code == code, ran.stdout[-1000:] + ran.stderr[-1000:]
+    return Used(seconds, kilobytes / 1024)
 
 
 def growth(folder):
