@@ -40,7 +40,7 @@ def _folded(text: str) -> _Folded:
     return _Folded(start, text[len(start) : -len(end)], end)
 
 
-def _render(template: str, **values: object) -> str:
+def render(template: str, **values: object) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_TEMPLATES),
         autoescape=True,
@@ -98,7 +98,7 @@ def trace_page(trace: Trace) -> str:
     timeline, last = Timeline(trace), trace.events[-1]
     has_stopped = isinstance(last, events.RunStopped) and last.run_id == trace.header.run_id
     served = [each for each in trace.events if isinstance(each, events.McpCall)]
-    return _render(
+    return render(
         "trace.html",
         name=Path(trace.name).name,
         header=trace.header,
@@ -121,7 +121,7 @@ def trace_page(trace: Trace) -> str:
 
 
 def tables_page(tables: Sequence[Table]) -> str:
-    return _render("tables.html", tables=tables)
+    return render("tables.html", tables=tables)
 
 
 def audit_page(findings: Sequence[Finding], command: str) -> str:
@@ -130,7 +130,7 @@ def audit_page(findings: Sequence[Finding], command: str) -> str:
         if each.trace:
             sections = Timeline(files.read(Path(each.trace))).sections
             evidence[each.name] = [(section, row) for section in sections for row in section.rows]
-    return _render(
+    return render(
         "audit.html",
         findings=sorted(findings, key=lambda each: _WORST_FIRST.index(each.verdict)),
         command=command,

@@ -15,6 +15,7 @@ from lab.experiments.provider_effects import timed_run
 from lab.provider.scope import Scope, Tracing
 from lab.provider.server import Server
 from tests.bench import features
+from tests.bench.growth import growth
 from tests.bench.servers import LAB, SMALL, ask, commands, running, wrk
 
 CASES = {
@@ -168,6 +169,7 @@ if __name__ == "__main__":
         memory(found["lab"])
         open_streams(scratch)
         replay_scaling(scratch)
+        growth(scratch)
         harness_time(scratch)
         fixture_cost(scratch)
         features.control_scope()
