@@ -1,5 +1,6 @@
 """`lab tables`."""
 
+from collections.abc import Iterable
 from typing import Annotated
 
 from typer import Argument
@@ -19,19 +20,19 @@ def tables(
     """Run the experiments, and print the cost and exit tables."""
     from lab.experiments import catalog
     from lab.report import terminal
+    from lab.report.table import Table
     from lab.trace import files
 
-    if html:
-        files.check_report_target(html)
-    made = []
-    for table in catalog.run(names or (), model):
-        made.append(table)
-        if not as_json:
-            terminal.print_table(table)
-    if as_json:
-        say_json({table.name: table.rows for table in made})
-    if html:
+    made: Iterable[Table] = catalog.run(names or (), model)
+    if html:  # the page comes first, since whatever reads the output may not wait for all of it
         from lab.report import pages
 
+        files.check_report_target(html)
+        made = list(made)
         files.write(html, pages.tables_page(made).encode())
         log(f"wrote {html}")
+    if as_json:
+        say_json({table.name: table.rows for table in made})
+    else:
+        for table in made:
+            terminal.print_table(table)

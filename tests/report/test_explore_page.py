@@ -1,0 +1,31 @@
+import sys
+from pathlib import Path
+
+from tests.explore.planted import SCRIPT, written
+from tests.kit import lab, started
+
+
+def test_the_grid_shows_which_fault_at_which_step_broke_which_rule_with_failures_first(visit):
+    agent = [sys.executable, "-S", written("resends a write"), "<img src=x onerror='hit=1'>"]
+    lab("explore", SCRIPT, "--fault", "auth,lost_reply", "--html", "p.html", "--", *agent)
+    page = visit(Path("p.html").read_text())
+    head, *rows = (
+        row.locator("th, td").all_inner_texts() for row in page.locator(".grid tr").all()
+    )
+    assert [{step: cell for step, cell in zip(head, row, strict=True) if cell} for row in rows] == [
+        {
+            "fault": "lost_reply",
+            "lookup_order#0": "✓",
+            "lookup_order#1": "✓",
+            "refund#0": "no_effect_twice",
+        },
+        {"fault": "auth", "0": "✓", "1": "✓", "2": "✓"},
+    ]
+    assert page.get_by_text("refund ran 2 times").is_visible()
+
+
+def test_the_page_of_tables_is_written_though_nobody_reads_the_output():
+    with started("tables", "plan", "caps", "--html", "t.html") as child:
+        child.stdout.close()
+        child.wait(60)
+    assert "caps" in Path("t.html").read_text()
