@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -22,7 +23,7 @@ DOCUMENTS = {
     ROOT / "docs" / "control.openapi.json": openapi,
 }
 BLOCK = re.compile(r"(?s)(<!-- (?!end|scoreboard)([\w ]+) -->\n)(.*?)(<!-- end -->)")
-SLOW = ("tables crashes", "ablate")  # `make test-long` checks these
+SLOW = ("tables crashes", "ablate", "first bug")  # `make test-long` checks these
 
 
 def table(*rows):
@@ -107,8 +108,22 @@ def printed(command):
     return f"```text\n$ lab {command}\n{lines}\n```\n"
 
 
+def first_bug():
+    command = "lab explore refund.yaml -- python retrying.py"
+    env = {
+        **os.environ,
+        "COLUMNS": "100",
+        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        copy = shutil.copytree(ROOT / "fixtures" / "refund", Path(folder, "refund"))
+        ran = subprocess.run(command.split(), text=True, cwd=copy, env=env, capture_output=True)
+    lines = "\n".join(line.rstrip() for line in ran.stdout.strip().split("\n"))
+    return f"```text\n$ cd fixtures/refund\n$ {command}\n{lines}\n```\n"
+
+
 def block(name):
-    makers = {"faults": faults, "scripts": scripts, "limits": stated_limits}
+    makers = {"faults": faults, "scripts": scripts, "limits": stated_limits, "first bug": first_bug}
     return makers[name]() if name in makers else printed(name)
 
 

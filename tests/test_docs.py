@@ -72,6 +72,15 @@ def test_the_built_in_study_gives_the_figures_in_the_docs():
     assert without_times(generated.block("ablate")) in without_times(page), "run `make docs`"
 
 
+@pytest.mark.long
+def test_the_bug_in_the_readme_is_found_as_it_is_shown():
+    def without_run_id(text):
+        return re.sub(r"\d{8}-\d{6}-\w{8}", "", text)
+
+    shown = without_run_id((ROOT / "README.md").read_text())
+    assert without_run_id(generated.block("first bug")) in shown, "run `make docs`"
+
+
 def test_the_schema_and_the_lists_in_the_docs_are_current():
     def page(name):
         return (ROOT / "docs" / name).read_text()
