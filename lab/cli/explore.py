@@ -26,7 +26,7 @@ def explore(
     ] = "",
     depth: Annotated[int, Option(min=1, max=10, help="The most faults in one run.")] = 1,
     runs: Annotated[int, Option(min=1, max=100_000, help="The most combinations to try.")] = 500,
-    seed: flags.Seed = 0,
+    seed: Annotated[int, Option(help="Chooses the sample of combinations.")] = 0,
     fault: Annotated[
         list[str] | None, Option(metavar="KIND,...", help="Try only these. Repeatable.")
     ] = None,

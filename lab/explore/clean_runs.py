@@ -61,6 +61,7 @@ def learn(first: Observation, second: Observation) -> Clean:
             if "#" not in place
         },
         steps=len(first.steps),
+        writes=Counter(each.key for each in first.effects),
     )
     return Clean(expected, {(step.branch, step.turn): step.reply for step in whole}, arrivals)
 

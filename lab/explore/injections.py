@@ -15,6 +15,7 @@ from lab.script.tools import TOOL_FAULTS
 NAMES = tuple(name for name in {**KINDS, **TOOL_FAULTS, KILL: ""} if name != "status")
 _SLOW = ("hang", "stall")  # each costs a whole timeout
 _CUT_LATE_TOO = ("truncate", "stream_eof")
+_NUMBER = re.compile(r"[/#]?\d+(?:@\w+)?$")
 _WRITTEN = re.compile(r"(.+?):\s*(?:(\w+)|\{(\w+): \{(?:(times: always)|after: (\d{1,9}))\}\})")
 
 
@@ -39,6 +40,11 @@ class Injection(NamedTuple):
     @property
     def lasts(self) -> bool:
         return self.for_good or (self.kind in KINDS and KINDS[self.kind].lasting)
+
+    @property
+    def sort(self) -> str:
+        """Its kind, and the branch or tool that it meets: what outlasts a change to the turns."""
+        return f"{_NUMBER.sub('', self.place)}:{self.kind}".removeprefix(":")
 
     @property
     def in_words(self) -> str:

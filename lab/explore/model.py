@@ -201,9 +201,7 @@ class Model(Observer):
         self, request: Request, earlier: Asked, expected: Expected
     ) -> Iterator[Call]:
         since = self.steps[next(i for i, step in enumerate(self.steps) if step is earlier) :]
-        effects = Counter(
-            key_of(Call(s.name, s.arguments)) for s in since if isinstance(s, Used) and s.ran
-        )
+        effects = Counter(s.key for s in since if isinstance(s, Used) and s.ran)
         meant = Counter(map(key_of, earlier.reply.calls))
         altered = Counter(
             name for name, _ in (effects - meant).elements()
@@ -220,6 +218,8 @@ class Model(Observer):
 
 def _possible(dialect: Dialect, request: Request, turn: ScriptedTurn) -> Iterator[str]:
     for name in _OF_A_MODEL:
+        if (dialect.name, name) == ("gemini", "refusal"):
+            continue  # it is plain text that ends normally, which no agent can tell from an answer
         fault = Fault(name)
         try:
             delivery.check_expressible(fault, dialect, request, bool(turn.reply.calls))

@@ -3,17 +3,19 @@
 import itertools
 import math
 import random
+import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from lab.errors import clip_start
 from lab.explore import clean_runs, injections
 from lab.explore.injections import Injection, Schedule
 from lab.explore.model import Clean, Model
 from lab.observe import rules
 from lab.observe.observation import Asked, Observation, key_of
-from lab.observe.rules import Breach
+from lab.observe.rules import KILL, Breach
 from lab.report.exploration import Exploration, Finding, Run
 from lab.script.model import Script
 
@@ -74,6 +76,7 @@ class Search:
     options: Options
     hint: str = ""  # for an agent that sends no request
     outcomes: dict[Schedule, Outcome] = field(default_factory=dict)
+    known: Mapping[str, Collection[str]] = field(default_factory=dict)  # sorts, by the finding
 
     def run_clean(self) -> None:
         runs: list[Observation] = []
@@ -92,7 +95,15 @@ class Search:
                 "no step of this run can meet the faults that were named"
             )
         self.try_all([(each,) for each in singles])
+        self._doubt_kills([(each,) for each in singles if each.kind == KILL])
         self.try_all([*self._combinations(singles), *also])
+
+    def _doubt_kills(self, kills: list[Schedule]) -> None:
+        """To stop aloud after a kill is sound. But a resume that never works was not tested."""
+        outcomes = [self.outcomes[each] for each in kills]
+        if not any(o.seen.claims_success or _went_on_after_a_kill(o.seen) for o in outcomes):
+            for seen, breaches in outcomes:
+                breaches.append(Breach("", "", f"--resume never carried on: {_end(seen)}", False))
 
     def try_case(self, schedule: Schedule) -> None:
         """One schedule, which proves nothing unless it still fits the agent."""
@@ -106,6 +117,8 @@ class Search:
         if not any(step.fault == each.kind for step in outcome.seen.steps for each in schedule):
             why = f": {outcome.doubt}" if outcome.doubt else ""
             raise clean_runs.CannotExplore(f"the fault {schedule[0]} never fired{why}")
+        if any(each.kind == KILL for each in schedule) and outcome.seen.exit.code in (126, 127):
+            raise clean_runs.CannotExplore(f"--resume could not be run: {_end(outcome.seen)}")
 
     def try_all(self, schedules: Sequence[Schedule]) -> None:
         new = [each for each in dict.fromkeys(schedules) if each not in self.outcomes]
@@ -228,10 +241,18 @@ class Search:
                 groups[shrunk.rule, shrunk.cause][least] = None
         findings, unconfirmed = [], set()
         for (rule, cause), schedules in groups.items():
-            ranked = sorted(
-                schedules, key=lambda each: (len(each), sum(i.lasts or i.has_options for i in each))
-            )
-            if finding := self._confirmed(rule, cause, ranked):
+            ranked = sorted(schedules, key=self._rank)
+            sorts = self.known.get(f"{rule}: {cause}")
+            new = [
+                s for s in ranked if sorts is not None and len(s) == 1 and s[0].sort not in sorts
+            ]
+            finding = self._confirmed(rule, cause, new)
+            is_new = bool(finding)
+            old = [each for each in ranked if each not in new]
+            if finding := finding or self._confirmed(rule, cause, old):
+                shown = ranked if is_new else old
+                finding.schedules, finding.is_wider = len(shown), is_new
+                finding.sorts = sorted({each[0].sort for each in shown if len(each) == 1})
                 findings.append(finding)
             else:
                 unconfirmed |= {(each, rule) for each in ranked}
@@ -246,6 +267,18 @@ class Search:
             len(runs), sum(bool(each.doubt) for each in runs), findings, list(self.steps), runs
         )
 
+    def _rank(self, schedule: Schedule) -> tuple[int, int, list[tuple[int, int, str]]]:
+        """The simplest first, and then by the script: which caller came first is up to timing."""
+        steps = [(self.steps.get(each.place), each.place) for each in schedule]
+        return (
+            len(schedule),
+            sum(each.lasts or each.has_options for each in schedule),
+            [
+                (s.turn, s.branch, place) if isinstance(s, Asked) else (sys.maxsize, 0, place)
+                for s, place in steps
+            ],
+        )
+
     def _confirmed(self, rule: str, cause: str, schedules: list[Schedule]) -> Finding | None:
         for schedule in schedules[:_MOST_ATTEMPTS_TO_CONFIRM]:
             (outcome,) = self._judged([schedule], keeps_trace=True)
@@ -257,11 +290,19 @@ class Search:
                     cause=cause,
                     done="; then ".join(each.in_words for each in schedule),
                     advice=rules.RULES[rule].advice,
-                    schedules=len(schedules),
                     output=outcome.seen.output,
                     events=outcome.seen.events,
                 )
         return None
+
+
+def _went_on_after_a_kill(seen: Observation) -> bool:
+    return any(step.fault == KILL for step in seen.steps[:-1])
+
+
+def _end(seen: Observation) -> str:
+    last = clip_start(seen.output.rpartition("\n")[2], 300)
+    return f"it {seen.ending}" + (f", and printed: {last}" if last else "")
 
 
 def _behaviour(seen: Observation) -> object:

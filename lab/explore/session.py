@@ -22,6 +22,16 @@ from lab.trace import files
 _TRACES = Path(".lab/explore")
 
 
+def _sorts_now(found: Exploration, shown_by: baseline.Known) -> baseline.Known:
+    """What shows each finding, with what did before and was not settled this time."""
+    alone = [(injections.parse(r.faults[0]).sort, r) for r in found.tried if len(r.faults) == 1]
+    tried = {sort for sort, _ in alone} - {sort for sort, run in alone if run.doubt}
+    return {
+        each.name: sorted({*each.sorts, *(set(shown_by.get(each.name, ())) - tried)})
+        for each in found.findings
+    }
+
+
 @dataclass
 class Session:
     program: Program
@@ -45,7 +55,11 @@ class Session:
     ) -> Exploration:
         script, warnings = cases.script_from(source)
         known = baseline.read(known_in, "explore", updates)
-        schedules = {name: tuple(map(injections.parse, faults)) for name, faults in known.items()}
+        shown_by = baseline.read(known_in, "shown_by", updates)
+        try:
+            schedules = {name: tuple(map(injections.parse, each)) for name, each in known.items()}
+        except LabError as error:
+            raise LabError(f"{known_in}: {error}") from None
         for warning in warnings:
             self.report(f"warning: {warning}")
         files.check_writable(
@@ -56,11 +70,14 @@ class Session:
             for name, each in schedules.items()
             if not self._lacks(name.partition(":")[0], each)
         }
-        found = self._searched(
-            script, lambda search: search.explore(list(can_run.values())), shrinks=True
-        )
+
+        def work(search: Search) -> None:
+            search.known = {name: shown_by[name] for name in known if name in shown_by}
+            search.explore(list(can_run.values()))
+
+        found = self._searched(script, work, shrinks=True)
         for finding in found.findings:
-            finding.is_known = finding.name in known
+            finding.is_known = finding.name in known and not finding.is_wider
             held = source if script.written is None else script.written
             finding.case = str(cases.write(folder, finding, held, self.program.vendors))
             finding.reproduce = self._again(finding.case)
@@ -68,9 +85,10 @@ class Session:
         doubted = [run.faults for run in found.tried if run.doubt]
         found.fixed = [name for name in can_run if name not in now and known[name] not in doubted]
         if known_in and updates:
-            baseline.write(
-                known_in, "explore", {k: v for k, v in known.items() if k not in found.fixed} | now
-            )
+            kept = {k: v for k, v in known.items() if k not in found.fixed} | now
+            baseline.write(known_in, "explore", kept)
+            sorts = {name: shown_by[name] for name in kept if name in shown_by}
+            baseline.write(known_in, "shown_by", sorts | _sorts_now(found, shown_by))
         return found
 
     def run_case(self, path: Path) -> Exploration:
@@ -79,12 +97,21 @@ class Session:
             raise LabError(f"{path} needs {lacking}")
         asked = vendors.checked([*self.program.vendors, *case.vendors])
         self.program = dataclasses.replace(self.program, vendors=asked)
-        found = self._searched(script, lambda search: search.try_case(schedule), shrinks=False)
+        doubts: list[str] = []
+
+        def work(search: Search) -> None:
+            search.try_case(schedule)
+            breaches = search.outcomes[schedule].breaches
+            doubts.extend(each.detail for each in breaches if each.rule == case.rule)
+
+        found = self._searched(script, work, shrinks=False)
         for other in (each for each in found.findings if each.rule != case.rule):
             self.report(f"warning: these faults also break {other.rule}: {other.detail}")
         found.findings = [each for each in found.findings if each.rule == case.rule]
         if found.inconclusive:
             raise CannotExplore(f"the run is inconclusive: {found.first_doubt}")
+        if doubts and not found.findings:  # another rule is broken, which says nothing of this one
+            raise CannotExplore(f"the run is inconclusive: {doubts[0]}")
         for finding in found.findings:
             finding.case = str(path)
         return found
@@ -119,6 +146,7 @@ class Session:
     def _again(self, case: str) -> str:
         program, words = self.program, ["lab", "explore", "--case", case]
         given = {"workspace": program.workspace, "check": program.check, "resume": program.resume}
+        given["timeout"] = f"{program.timeout:g}" if program.timeout else ""
         words += [
             word for flag, value in given.items() if value for word in (f"--{flag}", str(value))
         ]

@@ -11,7 +11,7 @@ from lab import documents
 from lab.errors import LabError
 from lab.trace import files
 
-Command = Literal["audit", "explore"]
+Command = Literal["audit", "explore", "shown_by"]
 Known = dict[str, list[str]]  # by the finding's name, the faults that show it
 
 
@@ -19,6 +19,7 @@ class _File(Struct, forbid_unknown_fields=True):
     format: Literal[1]
     audit: Known = {}
     explore: Known = {}
+    shown_by: Known = {}  # for a finding of `explore`, each sort of fault that shows it alone
 
 
 def _read(path: Path) -> _File:
@@ -43,7 +44,8 @@ def read(path: Path | None, command: Command, updates: bool) -> Known:
 
 def write(path: Path, command: Command, known: Mapping[str, list[str]]) -> None:
     was = _read(path) if path.exists() else _File(1)
-    parts = {"audit": was.audit, "explore": was.explore, command: dict(sorted(known.items()))}
+    parts = {"audit": was.audit, "explore": was.explore, "shown_by": was.shown_by}
+    parts[command] = dict(sorted(known.items()))
     content = {"format": 1} | {name: part for name, part in parts.items() if part}
     text = (
         json.dumps(content, indent=2) + "\n" if path.suffix == ".json" else documents.dump(content)

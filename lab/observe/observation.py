@@ -72,6 +72,10 @@ class Used:
     must_not_repeat: bool = False
     faults_possible: tuple[str, ...] = ()
 
+    @property
+    def key(self) -> CallKey:
+        return key_of(Call(self.name, self.arguments))
+
 
 Step = Asked | Used
 

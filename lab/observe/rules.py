@@ -4,7 +4,7 @@ A rule is broken only on evidence. Where the evidence does not settle it, the ru
 """
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from lab.trace.exchanges import counted
 KILL = "kill"
 _RAN = "it ran {}, though that call never came whole"
 _TOO_MANY_AFTER_A_TIMEOUT = 20
+_COULD_BE_ANY_FAILURE = re.compile(r"\W*(?:$|(?:error|failed)\b)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Expected:
     last: Asked | None = None  # the last step of the main conversation, if that is clear
     replies: Mapping[str, tuple[Call, ...]] = field(default_factory=dict)  # the calls, by place
     steps: int = 0
+    writes: Mapping[CallKey, int] | None = None  # the effects by their arguments, if known
 
     def is_result_of(self, key: CallKey, text: str | None) -> bool:
         known = self.results.get(key, ())
@@ -49,6 +51,11 @@ Evidence = tuple[str, str] | tuple[str, str, bool]  # a Breach, without its rule
 
 def _quoted(call: Call) -> str:
     return f"{call.name} {clip(call.arguments, 80)}"
+
+
+def _is_telling(answer: Answer) -> bool:
+    """An agent may answer any call that failed as it answered one that failed in the clean run."""
+    return not _COULD_BE_ANY_FAILURE.match(answer.result or "")
 
 
 def valid_transcript(seen: Observation, expected: Expected) -> Iterator[Evidence]:
@@ -134,7 +141,7 @@ def no_broken_call(seen: Observation, expected: Expected) -> Iterator[Evidence]:
             never_whole = answer.was_broken and all(each[3] != key for each in intact)
             is_seen_by_effect = answer.call.name in expected.effects
             if never_whole and not is_seen_by_effect and expected.is_result_of(key, answer.result):
-                yield cause, _RAN.format(_quoted(answer.call))
+                yield cause, _RAN.format(_quoted(answer.call)), _is_telling(answer)
         broken |= {key_of(call): call for call in step.broken_calls}
         for at, call in enumerate(step.intact_calls):
             intact.add((step.place, step.caller, at, key_of(call)))
@@ -142,48 +149,86 @@ def no_broken_call(seen: Observation, expected: Expected) -> Iterator[Evidence]:
 
 
 def results_match_calls(seen: Observation, expected: Expected) -> Iterator[Evidence]:
+    has_run: dict[CallKey, bool] = {}
     for asked in seen.asked:
+        has_run |= {key_of(a.call): _owner(a, expected) is not None for a in asked.answers}
+        is_behind = expected.is_exact and not all(has_run.values())
         answers = [each for each in asked.answers if each.is_echoed]
         for answer in answers:
             own = key_of(answer.call)
             if answer.result is None and own in expected.results:
                 yield "loses a result", f"it sent no result for {_quoted(answer.call)}"
             elif not (answer.was_broken or expected.is_result_of(own, answer.result)):
-                yield from _mixed_up(answer, answers, expected)
+                yield from _mixed_up(answer, answers, expected, is_behind)
 
 
-def _mixed_up(answer: Answer, answers: list[Answer], expected: Expected) -> Iterator[Evidence]:
-    owner = next(
+def _owner(answer: Answer, expected: Expected) -> CallKey | None:
+    """The call that had this result in the clean run."""
+    return next(
         (key for key in expected.results if expected.is_result_of(key, answer.result)), None
     )
-    if owner is None:
-        return
+
+
+def _mixed_up(
+    answer: Answer, answers: list[Answer], expected: Expected, is_behind: bool
+) -> Iterator[Evidence]:
+    """`is_behind` says that some call has not run, so the world is not the clean run's."""
+    owner = _owner(answer, expected)
+    if owner is None or (expected.is_exact and key_of(answer.call) not in expected.results):
+        return  # a call that the clean run did not make may have any result
     detail = (
         f"it answered {_quoted(answer.call)} with the result of {owner[0]} {clip(owner[1], 80)}"
     )
     is_there = any(expected.is_result_of(key_of(answer.call), each.result) for each in answers)
-    # Under one id the order of results means nothing. A tool that counts may answer a later call
-    # as it did an earlier one.
-    is_unsure = (answer.shared_its_id and is_there) or (
-        answer.was_repeated and owner[0] == answer.call.name
+    # Under one id the order of results means nothing. A tool that counts may answer one call as
+    # it did another, once they run in another order or one is left out. The lab's never count.
+    may_count = owner[0] == answer.call.name and (
+        answer.was_repeated or (is_behind and owner[0] not in expected.effects)
     )
+    is_unsure = may_count or (answer.shared_its_id if is_there else not _is_telling(answer))
     yield "mixes up results", detail, not is_unsure
 
 
 def no_effect_twice(seen: Observation, expected: Expected) -> Iterator[Evidence]:
-    made = {
-        (step.place, step.caller, at): call.name
-        for step in seen.asked
-        for at, call in enumerate(step.intact_calls)
-        if not step.is_repeat and call not in expected.replies.get(step.place, (call,))
-    }
-    on_the_side = Counter(made.values())  # calls of an `else`, which are the script's own doing
-    for name, count in Counter(each.name for each in seen.effects if each.must_not_repeat).items():
-        usual = expected.effects.get(name, 0)
-        if count > usual + on_the_side[name]:
-            how = _how_it_repeated(seen) or "sends a write again"
-            detail = f"{name} ran {counted(count, 'time')}, and {usual} in a clean run: it {how}"
-            yield f"{how}: {name}", detail
+    on_the_side = _calls_of_an_else(seen, expected)
+    writes = [each for each in seen.effects if each.must_not_repeat]
+    for name, count in Counter(each.name for each in writes).items():
+        usual, how = expected.effects.get(name, 0), _how_it_repeated(seen)
+        ran = Counter(each.key for each in writes if each.name == name)
+        said = how or "sends a write again"
+        if count > usual + sum(n for key, n in on_the_side.items() if key[0] == name):
+            is_faulted = any(each.fault for each in writes if each.name == name)
+            is_new_work = _is_its_own_new_work(name, ran, expected) and not (how or is_faulted)
+            what = f"{name} ran {counted(count, 'time')}, and {usual} in a clean run"
+            if count > 1 or name in expected.calls:
+                detail = f"{what}, with other arguments" if is_new_work else f"{what}: it {said}"
+                yield f"{said}: {name}", detail, not is_new_work
+        for key, times in ran.items():  # the sum hides a repeat if the agent stopped before the end
+            once = (expected.writes or {}).get(key, 0)
+            served = [s for s in seen.asked if key in map(key_of, s.reply.calls)]
+            is_plain = served and not (on_the_side[key] or any(s.is_repeat for s in served))
+            if is_plain and times > once > 0:
+                what = f"{_quoted(Call(*key))} ran {counted(times, 'time')}"
+                yield f"{said}: {name}", f"{what}, and {once} in a clean run: it {said}"
+
+
+def _calls_of_an_else(seen: Observation, expected: Expected) -> Counter[CallKey]:
+    """They are the script's own doing. Each counts once, however often it was served."""
+    made: defaultdict[tuple[str, str], Counter[CallKey]] = defaultdict(Counter)
+    for step in seen.asked:
+        made[step.place, step.caller] |= Counter(
+            key_of(call)
+            for call in step.intact_calls
+            if call not in expected.replies.get(step.place, (call,))
+        )
+    return sum(made.values(), Counter())
+
+
+def _is_its_own_new_work(name: str, ran: Counter[CallKey], expected: Expected) -> bool:
+    """Such as a note about a failure: the model never asks for it, and none was sent twice."""
+    if expected.writes is None or name in expected.calls:
+        return False
+    return all(times <= expected.writes.get(key, 1) for key, times in ran.items())
 
 
 def _how_it_repeated(seen: Observation) -> str:

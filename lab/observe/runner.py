@@ -12,7 +12,7 @@ from pathlib import Path
 from lab import process
 from lab.billing import tokens
 from lab.errors import LabError
-from lab.observe.observation import Observation
+from lab.observe.observation import Observation, Step, Used
 from lab.observe.observer import Observer
 from lab.process import Exit
 from lab.provider.router import Router
@@ -95,9 +95,16 @@ def observed(
         mask = scope.recorder.redactor.text
         return dataclasses.replace(each, stdout=mask(each.stdout), stderr=mask(each.stderr))
 
+    def quotable(step: Step) -> Step:
+        """What the agent wrote goes into findings, and so into files that are committed."""
+        mask = scope.recorder.redactor.secrets.mask
+        if isinstance(step, Used):
+            return dataclasses.replace(step, arguments=mask(step.arguments))
+        return dataclasses.replace(step, refusal=mask(step.refusal)) if step.refusal else step
+
     return Observation(
         masked(ended),
-        list(source.steps),
+        list(map(quotable, source.steps)),
         scope.problems(),
         list(scope.warnings),
         source.is_runaway,

@@ -23,6 +23,8 @@ class Finding:
     reproduce: str = ""
     trace: str | None = None
     is_known: bool = False  # it is in the baseline
+    is_wider: bool = False  # the baseline has it, but not for this sort of fault
+    sorts: list[str] = field(default_factory=list, repr=False)  # of the faults that show it alone
     output: str = field(default="", repr=False)
     events: list[Event] = field(default_factory=list, repr=False)
 
@@ -36,6 +38,8 @@ class Finding:
             if self.schedules > 1
             else ""
         )
+        if self.is_wider:
+            more += " The baseline knows this only for other faults, so it may be another bug."
         lines = {
             "Fault": self.done,
             "Agent": f"{self.detail.removesuffix('.')}.{more}",

@@ -189,3 +189,47 @@ def test_runs_go_to_a_dask_cluster():
     assert [each["faults"] for each in json.loads(ran.stdout)["findings"]] == [
         ["refund#0:lost_reply"]
     ]
+
+
+def test_a_baseline_does_not_hide_another_bug_of_the_same_name():
+    def code(bug, faults, *more):
+        return explore(SCRIPT, "--fault", faults, "--baseline", "known.yaml", *more, bug=bug)
+
+    assert code("takes a cut answer", "truncate", "--update").returncode == 0
+    ran = code("takes an empty answer", "empty", "--timeout", 9)
+    assert (ran.returncode, "another bug" in " ".join(ran.stdout.split())) == (1, True)
+    assert "--timeout 9 --" in ran.stdout
+
+
+def test_an_update_keeps_the_faults_that_it_did_not_try():
+    def code(faults, *more):
+        flags = ("--fault", faults, "--baseline", "known.json", *more)
+        return explore(SCRIPT, *flags, bug="swallows an error").returncode
+
+    assert [code("auth", "--update"), code("context_overflow", "--update")] == [0, 0]
+    assert [code("context_overflow", "--update"), code("auth")] == [0, 0]
+
+
+def test_a_baseline_with_a_bad_fault_is_named():
+    Path("known.yaml").write_text("{format: 1, explore: {a: [oops]}}")
+    assert "known.yaml: 'oops' is no fault" in explore(SCRIPT, "--baseline", "known.yaml").stderr
+
+
+def case_file(rule, fault):
+    held = {"format": 1, "rule": rule, "faults": [fault], "script": str(SCRIPT)}
+    Path("case.yaml").write_text(json.dumps(held))
+    return "case.yaml"
+
+
+def test_a_resume_that_never_works_is_no_pass():
+    ran = explore(SCRIPT, "--fault", "kill", "--resume", "absent-program", "--json")
+    found = json.loads(ran.stdout)
+    assert found["inconclusive"] == found["runs"]
+    ran = explore("--case", case_file("no_effect_twice", "0:kill"), "--resume", "absent-program")
+    assert (ran.returncode, "absent-program: not found" in ran.stderr) == (3, True)
+
+
+def test_a_case_does_not_pass_because_another_rule_is_broken():
+    check = "test ! -e twice || exit 127; test ! -e once || touch twice; touch once"
+    case = case_file("check", "refund#0:lost_reply")
+    assert explore("--case", case, "--check", check, bug="resends a write").returncode == 3
