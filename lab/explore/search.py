@@ -279,7 +279,7 @@ class Search:
             ],
         )
 
-    def _confirmed(self, rule: str, cause: str, schedules: list[Schedule]) -> Finding | None:
+    def _confirmed(self, rule: str, cause: str, schedules: Sequence[Schedule]) -> Finding | None:
         for schedule in schedules[:_MOST_ATTEMPTS_TO_CONFIRM]:
             (outcome,) = self._judged([schedule], keeps_trace=True)
             if breach := outcome.of(rule):

@@ -92,14 +92,16 @@ def test_a_write_of_the_agents_own_about_a_failure_is_no_repeat(llm, usual, note
 
     script = script_of("pay") | {"tools": {"pay": {}, "note": {}}}
     assert rules_broken(llm, script, lambda: loop(llm, run), faults=["pay#0:lost_reply"]) == broken
+    assert bool(llm.warnings and "inconclusive" in llm.warnings[-1]) == bool(usual)
 
 
-def test_a_call_of_an_else_that_is_made_once_more_is_the_scripts_doing(llm):
+@pytest.mark.parametrize("who", ["ann", "bob"])
+def test_a_call_of_an_else_that_is_made_once_more_is_the_scripts_doing(llm, who):
     script = {
         "tools": {"pay": {}},
         "turns": [
             {"call": {"pay": {"to": "ann"}}},
-            {"when": {"output": "Done"}, "call": "look", "else": {"call": {"pay": {"to": "bob"}}}},
+            {"when": {"output": "Done"}, "call": "look", "else": {"call": {"pay": {"to": who}}}},
             {"say": "Paid."},
         ],
     }
@@ -169,3 +171,17 @@ def test_a_gemini_refusal_is_not_tried_as_no_agent_can_tell_it_from_an_answer(ll
         assert reply["finishReason"] == "STOP" and reply["content"]["parts"][0]["text"]
 
     assert rules_broken(llm, {"turns": [{"say": "Hi."}]}, agent) == []
+
+
+def test_a_key_that_a_refusal_quotes_is_in_no_finding(llm, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", KEY)
+
+    def agent():
+        if chat(llm.base_url).status != 200:
+            call = {"id": KEY, "type": "function", "function": {"name": "pay", "arguments": "{}"}}
+            asked = {"role": "assistant", "tool_calls": [call]}
+            chat(llm.base_url, said("Go.", "user"), asked, said("Go on.", "user"))
+
+    found = llm.explore({"turns": [{"say": "Hi."}]}, agent, faults=["0:auth"])
+    llm.errors.clear()
+    assert ("valid_transcript" in str(found), KEY[:16] in str(found)) == (True, False)
