@@ -4,6 +4,7 @@ A sound agent must never be blamed for the script. So what a fault spoiled is sa
 a step that expects the happy path is played as it was in the clean run.
 """
 
+import contextlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from lab.conversation import Call, Message, Reply
 from lab.dialects.wire import Dialect, HttpResponse, Request, StampedReply
 from lab.errors import ScriptError
 from lab.explore.injections import NAMES, Injection, Schedule
+from lab.jsontext import as_object, loads
 from lab.observe.observation import Asked, Used, key_of
 from lab.observe.observer import Observer
 from lab.observe.rules import KILL, Expected
@@ -218,17 +220,20 @@ class Model(Observer):
 
 def _possible(dialect: Dialect, request: Request, turn: ScriptedTurn) -> Iterator[str]:
     for name in _OF_A_MODEL:
-        if (dialect.name, name) == ("gemini", "refusal"):
-            continue  # it is plain text that ends normally, which no agent can tell from an answer
-        fault = Fault(name)
-        try:
-            delivery.check_expressible(fault, dialect, request, bool(turn.reply.calls))
-            if KINDS[name].alter:  # only rendering shows whether the dialect can hold the result
-                reply, usage, _ = finishing.finish(dialect, request, turn, 0, fault)
-                delivery.rendered(
-                    dialect, request, StampedReply(reply, usage, turn.stamp, name), fault
-                )
-        except ScriptError:
-            continue
-        if name != "duplicate_ids" or len(turn.reply.calls) > 1:
-            yield name
+        with contextlib.suppress(ScriptError):
+            delivery.check_expressible(Fault(name), dialect, request, bool(turn.reply.calls))
+            is_lone = name == "duplicate_ids" and len(turn.reply.calls) < 2
+            if not is_lone and (not KINDS[name].alter or _shows(name, dialect, request, turn)):
+                yield name
+
+
+def _shows(name: str, dialect: Dialect, request: Request, turn: ScriptedTurn) -> bool:
+    """Whether an agent can see this content fault. Raises ScriptError if it cannot be rendered."""
+    reply, usage, _ = finishing.finish(dialect, request, turn, 0, Fault(name))
+    stamped = StampedReply(reply, usage, turn.stamp, name)
+    delivery.rendered(dialect, request, stamped, Fault(name))
+    if name != "refusal":
+        return True
+    # In some dialects a refusal is text that ends normally, just as an answer is.
+    body = as_object(loads(dialect.render_response(request, stamped)))
+    return dialect.parse_response(body).reply.finish != "stop"
