@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-import lab.cli.run_config
+import lab.cli.run_setup
 from lab.billing import tokens
 
 tokens.encoding()

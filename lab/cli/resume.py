@@ -2,7 +2,7 @@
 
 import enum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -13,6 +13,12 @@ from lab.errors import LabError
 class Settlement(enum.StrEnum):
     DONE = "done"
     NOT_DONE = "not-done"
+
+
+def _cap(given: str | None) -> int | Literal["none"] | None:
+    if given is None:
+        return None
+    return "none" if given == "none" else int(given)
 
 
 def resume(
@@ -36,13 +42,13 @@ def resume(
     as_json: flags.Json = False,
 ) -> None:
     """Carry on a stopped or killed run. Limits are totals for the run."""
-    from lab.cli import run_config
+    from lab.cli import run_config, run_setup
     from lab.jsontext import loads_or
 
     fields = None if answer is None else loads_or(answer.encode(errors="replace"), "")
     if not isinstance(fields, dict | None):
         raise LabError("""--answer takes a JSON object, such as '{"colour": "red"}'""")
-    run_config.resume(
+    run_setup.resume(
         run_id,
         workspace,
         run_config.named_servers(mcp or ()),
@@ -52,14 +58,10 @@ def resume(
             run_id,
             approve=approve,
             reject=reject,
-            settle=None if settle is None else "done" if settle == "done" else "not-done",
+            settle=settle.value if settle else None,
             answer=fields,
             message=message,
-            max_turns=None
-            if max_turns is None
-            else "none"
-            if max_turns == "none"
-            else int(max_turns),
+            max_turns=_cap(max_turns),
             budget=budget,
             trace=trace,
             cancel=cancel,

@@ -62,7 +62,7 @@ def run(
     as_json: flags.Json = False,
 ) -> None:
     """Carry a task through the built-in harness."""
-    from lab.cli import run_config
+    from lab.cli import run_config, run_setup
     from lab.script import load
     from lab.trace.settings import Settings
 
@@ -103,4 +103,4 @@ def run(
         mcp=run_config.named_servers(mcp or ()),
         trust=trust or [],
     )
-    run_config.start(config, task, settings, idle_timeout, carry_on, as_json)
+    run_setup.start(config, task, settings, idle_timeout, carry_on, as_json)
