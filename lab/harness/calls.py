@@ -1,12 +1,10 @@
 """What happens next to a pending call. Whatever is decided goes to the model in words."""
 
-from typing import TypedDict
-
 from msgspec.structs import replace
 
 from lab import schemas
 from lab.errors import clip
-from lab.harness import limits, questions
+from lab.harness import limits, questions, unknown_outcomes
 from lab.harness.actions import Action, PollTask, Reconcile, StartTool, StepChild
 from lab.harness.pending import CallState, Pending
 from lab.harness.state import State
@@ -14,24 +12,7 @@ from lab.jsontext import as_object, as_text, dumps
 from lab.trace import events
 from lab.trace.settings import Settings, ToolSpec
 
-_RESENDS = 2
 _DECLINED = "The user declined the server's question, so the call was cut off, perhaps part done."
-
-
-class About(TypedDict):
-    turn: int
-    position: int
-    call_id: str
-    name: str
-
-
-def about(pending: Pending) -> About:
-    call = pending.call
-    return About(turn=pending.turn, position=pending.position, call_id=call.id, name=call.name)
-
-
-def operation_id(state: State, pending: Pending) -> str:
-    return f"{state.run_id}-{pending.turn}-{pending.position}"
 
 
 def advance(state: State, pending: Pending) -> Action | StepChild:
@@ -45,35 +26,35 @@ def advance(state: State, pending: Pending) -> Action | StepChild:
         case CallState.RUNNING if spec.agent:
             return _delegate(state, pending, spec, spec.agent)
         case CallState.POLLING | CallState.ANSWERED if pending.task_id:
-            return (
-                _unknown(pending, "the run was cancelled") if state.cancelled else PollTask(pending)
-            )
+            if state.cancelled:
+                return pending.failure("unknown", "the run was cancelled")
+            return PollTask(pending)
         case CallState.RUNNING if spec.effect != "read":
             cause = "the run was cancelled" if state.cancelled else "the process ended"
-            return _unknown(pending, f"{cause} while it ran")
+            return pending.failure("unknown", f"{cause} while it ran")
         case CallState.AWAITING_ANSWER:
             return events.RunStopped(status="interrupted", reason=questions.in_words(pending))
         case CallState.ANSWERED if pending.question and pending.question.cut_off:
             if pending.is_declined:
                 return _said(pending, _DECLINED, is_error=True)
             if spec.effect != "read":
-                return _unknown(pending, "it was cut off at its question, and would start again")
+                return pending.failure(
+                    "unknown", "it was cut off at its question, and would start again"
+                )
         case CallState.CONFIRMED:
             return _said(pending, "The reply was lost, but a person confirmed that this was done.")
         case CallState.UNKNOWN if not (state.cancelled or pending.is_stranded or pending.task_id):
             return Reconcile(pending)
         case CallState.UNKNOWN | CallState.KEY_VALID | CallState.NOT_DONE | CallState.UNRESOLVED:
-            return _resend_or_stop(state, pending, spec)
+            if unknown_outcomes.may_resend(state, pending, spec):
+                return _start(state, pending, spec)
+            return unknown_outcomes.stop_for_a_person(state, pending)
         case CallState.FAILED:
             # A read that was taken up at its question may start again, as the answer is known.
             retries = spec.retries + bool(pending.question)
             if not (pending.is_transient and pending.tries <= retries) or state.cancelled:
                 return _error(state, pending, pending.reason)
     return _start_if_allowed(state, pending, spec)
-
-
-def _unknown(pending: Pending, why: str) -> events.ToolFailure:
-    return events.ToolFailure(**about(pending), kind="unknown", message=why)
 
 
 def _start_if_allowed(state: State, pending: Pending, spec: ToolSpec) -> Action:
@@ -87,13 +68,13 @@ def _start_if_allowed(state: State, pending: Pending, spec: ToolSpec) -> Action:
         return _hold(state, pending)
     if state.settings.cache_reads and not spec.agent and pending.cache_key in state.cache:
         return events.ToolResult(
-            **about(pending), result=state.cache[pending.cache_key], source="cache"
+            **pending.about, result=state.cache[pending.cache_key], source="cache"
         )
     return _start(state, pending, spec)
 
 
 def _said(pending: Pending, words: str, is_error: bool = False) -> events.ToolResult:
-    return events.ToolResult(**about(pending), result=words, source="harness", is_error=is_error)
+    return events.ToolResult(**pending.about, result=words, source="harness", is_error=is_error)
 
 
 def _error(state: State, pending: Pending, message: str) -> events.ToolResult:
@@ -101,10 +82,10 @@ def _error(state: State, pending: Pending, message: str) -> events.ToolResult:
 
 
 def _start(state: State, pending: Pending, spec: ToolSpec) -> StartTool:
-    operation = "" if spec.effect == "read" else operation_id(state, pending)
+    operation = "" if spec.effect == "read" else state.operation_id(pending)
     arguments = dumps(pending.arguments)
     return StartTool(
-        pending, events.ToolStart(**about(pending), arguments=arguments, operation_id=operation)
+        pending, events.ToolStart(**pending.about, arguments=arguments, operation_id=operation)
     )
 
 
@@ -127,19 +108,7 @@ def _hold(state: State, pending: Pending) -> Action:
     if pending.state is CallState.REJECTED:
         reason = pending.reason or "none given"
         return _said(pending, state.settings.rejection_wording.replace("{reason}", reason), True)
-    return StartTool(pending, events.ApprovalRequired(**about(pending), arguments=arguments))
-
-
-def _resend_or_stop(state: State, pending: Pending, spec: ToolSpec) -> Action:
-    """A write that may or may not have happened is never repeated blindly."""
-    is_safe = pending.state in (CallState.KEY_VALID, CallState.NOT_DONE)
-    if is_safe and not state.cancelled and pending.tries <= max(spec.retries, _RESENDS):
-        return _start(state, pending, spec)
-    reason = (
-        f"the outcome of {spec.name} {clip(dumps(pending.arguments))} is unknown "
-        f"(operation {operation_id(state, pending)}): {pending.reason}"
-    )
-    return events.RunStopped(status="interrupted", reason=reason)
+    return StartTool(pending, events.ApprovalRequired(**pending.about, arguments=arguments))
 
 
 def child_of(state: State, task: str, own: Settings, tools: tuple[ToolSpec, ...]) -> Action:
@@ -174,7 +143,7 @@ def _delegate(state: State, pending: Pending, spec: ToolSpec, own: Settings) -> 
     if child and not child.stopped:
         return StepChild(child)
     if child and child.stopped and child.stopped.answer is not None:
-        return events.ToolResult(**about(pending), result=child.stopped.answer, source="harness")
+        return events.ToolResult(**pending.about, result=child.stopped.answer, source="harness")
     if state.cancelled and not (child and child.pending):
         return _said(pending, "This call was cancelled before it finished.", is_error=True)
     if child is None or child.stopped is None:

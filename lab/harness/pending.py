@@ -2,7 +2,7 @@
 
 import enum
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypedDict
 
 from lab.conversation import Call
 from lab.jsontext import Object, as_object, canonical, dumps, loads_or
@@ -52,6 +52,15 @@ _AFTER_FINDING = {
 }
 
 
+class About(TypedDict):
+    """The fields that every event of a call has."""
+
+    turn: int
+    position: int
+    call_id: str
+    name: str
+
+
 @dataclass
 class Pending:
     turn: int
@@ -71,6 +80,11 @@ class Pending:
     task_id: str = ""
     question: events.Question | None = None  # whose answer the server has not yet had
     answers: dict[str, Object] = field(default_factory=dict)  # by the question's JSON
+
+    @property
+    def about(self) -> About:
+        call = self.call
+        return About(turn=self.turn, position=self.position, call_id=call.id, name=call.name)
 
     @property
     def arguments(self) -> object:
@@ -93,6 +107,9 @@ class Pending:
     def is_declined(self) -> bool:
         questions = self.question.questions.values() if self.question else ()
         return any(self.answers[canonical(each)].get("action") != "accept" for each in questions)
+
+    def failure(self, kind: events.FailureKind, message: str) -> events.ToolFailure:
+        return events.ToolFailure(**self.about, kind=kind, message=message)
 
     def apply(self, event: events.CallEvent) -> None:
         match event:

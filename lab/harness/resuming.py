@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from lab.errors import LabError
-from lab.harness import calls, questions, still_running
+from lab.harness import questions, still_running
 from lab.harness.pending import CallState, Pending
 from lab.harness.state import RESUMABLE, State
 from lab.trace import events
@@ -67,12 +67,12 @@ def verdicts(
     if decision.settle:
         if not (pending and (asked or pending.is_unknown or pending.is_running or pending.task_id)):
             raise LabError(f"run {root.run_id} has no unknown outcome to settle")
-        operation = calls.operation_id(state, pending)
+        operation = state.operation_id(pending)
         if decision.settle == "not-done" and still_running.is_running(folder, operation):
             raise LabError(f"{pending.call.name} is still running, so it may yet happen")
         rulings.append((decision.settle, ""))
     return [
-        events.Verdict(run_id=state.run_id, **calls.about(pending), verdict=ruling, reason=reason)
+        events.Verdict(run_id=state.run_id, **pending.about, verdict=ruling, reason=reason)
         for ruling, reason in rulings
         if pending
     ]

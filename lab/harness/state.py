@@ -90,6 +90,9 @@ class State:
         if child := self.pending[0].child if self.pending else self.evaluator:
             yield from child.active()
 
+    def operation_id(self, pending: Pending) -> str:
+        return f"{self.run_id}-{pending.turn}-{pending.position}"
+
     def result(self) -> Result:
         stopped, budget = self.stopped, self.settings.budget
         return Result(

@@ -1,4 +1,4 @@
-"""Starts a tool, polls its task, and finds out what became of a write whose outcome is unknown."""
+"""Performs the driver's actions on a call: starting it, polling its task and looking it up."""
 
 import asyncio
 import contextlib
@@ -10,7 +10,15 @@ from typing import TYPE_CHECKING
 
 from lab import limits, threads
 from lab.errors import LabError, clip
-from lab.harness import calls, clipping, execution, failures, protection, still_running, workspace
+from lab.harness import (
+    clipping,
+    execution,
+    failures,
+    protection,
+    still_running,
+    unknown_outcomes,
+    workspace,
+)
 from lab.harness.actions import StartTool
 from lab.harness.clock import Clock
 from lab.harness.journal import Journal
@@ -21,9 +29,7 @@ from lab.trace import events
 
 if TYPE_CHECKING:
     from lab.harness.mcp.connection import Connection
-    from lab.harness.mcp.outcomes import RemoteCall
-
-_SHORTEST_GRACE = 2  # seconds that a write gets to end, after its timeout
+    from lab.harness.mcp.remote_call import RemoteCall
 
 
 @dataclass
@@ -66,8 +72,7 @@ class ToolRunner:
         return self._finished(state, pending, outcome)
 
     def _not_sent(self, pending: Pending, why: str) -> events.ToolFailure:
-        kind: events.FailureKind = "unknown" if pending.is_unknown else "refused"
-        return events.ToolFailure(**calls.about(pending), kind=kind, message=why)
+        return pending.failure("unknown" if pending.is_unknown else "refused", why)
 
     async def _local(self, state: State, pending: Pending, writes: bool) -> events.CallEvent:
         tool, context = self.tools[pending.call.name], self._context(state, pending)
@@ -82,17 +87,16 @@ class ToolRunner:
                     still_running.follow_threads_since(busy_before)
                 if not isinstance(error, Exception | SystemExit):
                     raise
-                kind, message = failures.classify(error, writes)
-                return events.ToolFailure(**calls.about(pending), kind=kind, message=message)
+                return pending.failure(*failures.classify(error, writes))
         text = execution.as_text(value)
-        return events.ToolResult(**calls.about(pending), result=text, source="tool")
+        return events.ToolResult(**pending.about, result=text, source="tool")
 
     async def poll(self, state: State, pending: Pending) -> events.Event:
         self.journal.sync()  # no server can be asked for a handle that was lost
         return self._finished(state, pending, await self._remote(state, pending).poll())
 
     def _remote(self, state: State, pending: Pending) -> "RemoteCall":
-        from lab.harness.mcp.outcomes import RemoteCall
+        from lab.harness.mcp.remote_call import RemoteCall
 
         spec = state.tools[pending.call.name]
         report = self._context(state, pending).progress
@@ -100,22 +104,21 @@ class ToolRunner:
 
     def _context(self, state: State, pending: Pending) -> ToolContext:
         loop, over = asyncio.get_running_loop(), threading.Event()
+        loop_thread = threading.get_ident()
 
         def note(message: str) -> None:
             if (pending.is_running or pending.task_id) and not over.is_set():
                 with contextlib.suppress(LabError):  # the next write meets the same full disk
                     text = clip(message, clipping.LEAST)
-                    self.record(
-                        state.run_id, events.ToolProgress(**calls.about(pending), message=text)
-                    )
+                    self.record(state.run_id, events.ToolProgress(**pending.about, message=text))
 
-        def report(message: str, home: int = threading.get_ident()) -> None:
-            if threading.get_ident() == home:
+        def report(message: str) -> None:
+            if threading.get_ident() == loop_thread:
                 note(execution.as_text(message))
             else:
                 loop.call_soon_threadsafe(note, execution.as_text(message))
 
-        return ToolContext(self.workspace, calls.operation_id(state, pending), over, report)
+        return ToolContext(self.workspace, state.operation_id(pending), over, report)
 
     def _finished(self, state: State, pending: Pending, event: events.CallEvent) -> events.Event:
         """Makes an outcome fit the journal, and notes the files that a write named."""
@@ -136,36 +139,14 @@ class ToolRunner:
         return event
 
     async def reconcile(self, state: State, pending: Pending) -> events.Event:
-        spec, tool = state.tools[pending.call.name], self.tools[pending.call.name]
-        # The key must outlive the resend too, and the wait before it.
-        wait = min(state.settings.backoff * 2**pending.tries, state.settings.max_wait)
-        age = self.clock.now() - (pending.first_sent or 0) + wait + (spec.timeout or 0)
-        is_alive = spec.key_lifetime is None or age < spec.key_lifetime
-        if spec.effect == "idempotent_write" and is_alive:
-            return events.Reconciled(**calls.about(pending), finding="key_alive")
-        if tool.lookup:
-            with contextlib.suppress(Exception):  # a look-up that fails tells nothing
-                return await self._look_up(state, pending, tool)
-        return events.Reconciled(**calls.about(pending), finding="no_way_to_tell")
+        tool = self.tools[pending.call.name]
 
-    async def _look_up(self, state: State, pending: Pending, tool: Tool) -> events.Event:
-        """Finding nothing is proof only if the write had ended before the look-up began."""
-        assert tool.lookup
-        folder, operation = self.journal.folder, calls.operation_id(state, pending)
-        grace = min(max(tool.spec.timeout or 0, _SHORTEST_GRACE), state.settings.max_wait)
-        for wait in (0, grace):
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(wait):
-                    while still_running.is_running(folder, operation):
-                        await asyncio.sleep(0.01)
-            has_ended = not still_running.is_running(folder, operation)
+        async def look_up() -> object:
+            assert tool.lookup
             context = self._context(state, pending)
-            found = await execution.call(tool, tool.lookup, pending.arguments, context)
-            if found is not None:
-                text = execution.as_text(found)
-                result = events.ToolResult(**calls.about(pending), result=text, source="lookup")
-                return self._finished(state, pending, result)
-            if has_ended:
-                return events.Reconciled(**calls.about(pending), finding="not_done")
-        detail = "it has not happened yet, but it is still running"
-        return events.Reconciled(**calls.about(pending), finding="no_way_to_tell", detail=detail)
+            return await execution.call(tool, tool.lookup, pending.arguments, context)
+
+        found = await unknown_outcomes.reconcile(
+            state, pending, self.clock.now(), self.journal.folder, look_up if tool.lookup else None
+        )
+        return self._finished(state, pending, found)

@@ -1,1 +1,1 @@
-"""The harness as an MCP client. Only `connection` imports the SDK, and only when it is used."""
+"""The harness as an MCP client. The SDK is imported only once a run has a server."""

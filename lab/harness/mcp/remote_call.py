@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from lab.errors import LabError
-from lab.harness import calls
 from lab.harness.mcp.connection import Connection, cause_of
 from lab.harness.pending import Pending
 from lab.jsontext import Object, as_count, as_object, as_objects, as_text, canonical, dumps
@@ -39,12 +38,10 @@ class RemoteCall:
                 await asyncio.wait([rounds, asked], return_when="FIRST_COMPLETED")
             if rounds.done():
                 return rounds.result()
-            return events.Question(
-                **calls.about(self.pending), questions=asked.result(), cut_off=True
-            )
+            return events.Question(**self.pending.about, questions=asked.result(), cut_off=True)
         except MCPError as error:
             if error.code in _NEVER_RAN and not self.pending.question:
-                return self._failure("error", cause_of(error))
+                return self.pending.failure("error", cause_of(error))
             return self._lost(error)
         except Exception as error:
             return self._lost(error)
@@ -66,7 +63,7 @@ class RemoteCall:
         questions, state = (goes_on.questions, goes_on.state) if goes_on else ({}, None)
         for _ in range(_MOST_ROUNDS):
             if any(canonical(each) not in unused for each in questions.values()):
-                return events.Question(**calls.about(pending), questions=questions, state=state)
+                return events.Question(**pending.about, questions=questions, state=state)
             answers = {key: unused[canonical(each)] for key, each in questions.items()}
             unused = {
                 k: v for k, v in unused.items() if k not in map(canonical, questions.values())
@@ -76,7 +73,7 @@ class RemoteCall:
                 self.spec.remote_name, arguments, answers, state, self.report, ask
             )
             if result.get("resultType") == "task":
-                return events.TaskStarted(**calls.about(pending), task_id=as_text(result["taskId"]))
+                return events.TaskStarted(**pending.about, task_id=as_text(result["taskId"]))
             if result.get("resultType") != "input_required":
                 return self._of_result(result)
             questions, state = _questions(result), as_text(result.get("requestState")) or None
@@ -88,7 +85,9 @@ class RemoteCall:
             async with asyncio.timeout(self.spec.timeout):
                 return await self._polled()
         except TimeoutError:
-            return self._failure("unknown", "its task is still at work; resume to go on waiting")
+            return self.pending.failure(
+                "unknown", "its task is still at work; resume to go on waiting"
+            )
         except asyncio.CancelledError:
             with contextlib.suppress(Exception):
                 cancel = self.connection.about_task("cancel", self.pending.task_id)
@@ -117,7 +116,7 @@ class RemoteCall:
             if due := {key: unsent.pop(key) for key in questions if key in unsent}:
                 await self.connection.about_task("update", pending.task_id, inputResponses=due)
             if new := {key: each for key, each in questions.items() if key not in answered}:
-                return events.Question(**calls.about(pending), questions=new)
+                return events.Question(**pending.about, questions=new)
             interval = as_count(task.get("pollIntervalMs", _POLL_MS))
             await asyncio.sleep(max(interval, _SHORTEST_POLL_MS) / 1000)
 
@@ -135,8 +134,8 @@ class RemoteCall:
         if not text and "structuredContent" in result:
             text = dumps(result["structuredContent"])
         if result.get("isError"):
-            return self._failure("error", text or "the tool failed, and did not say why")
-        return events.ToolResult(**calls.about(self.pending), result=text, source="tool")
+            return self.pending.failure("error", text or "the tool failed, and did not say why")
+        return events.ToolResult(**self.pending.about, result=text, source="tool")
 
     def _lost(self, error: Exception) -> events.ToolFailure:
         if isinstance(error, ConnectionClosedError | SessionNotFoundError):
@@ -144,10 +143,7 @@ class RemoteCall:
         cause = cause_of(error)
         if self.pending.question and isinstance(error, MCPError) and error.code in _NEVER_RAN:
             cause = f"the server would not take up the call where it had asked ({cause})"
-        return self._failure("transient" if self.spec.effect == "read" else "unknown", cause)
-
-    def _failure(self, kind: events.FailureKind, message: str) -> events.ToolFailure:
-        return events.ToolFailure(**calls.about(self.pending), kind=kind, message=message)
+        return self.pending.failure("transient" if self.spec.effect == "read" else "unknown", cause)
 
 
 def _question(params: Object) -> Object:
