@@ -12,7 +12,7 @@ def requirements():
         "project"
     ]
     extras = project["optional-dependencies"]
-    for requirement in project["dependencies"] + extras["pytest"]:
+    for requirement in project["dependencies"] + extras["pytest"] + extras["mcp"]:
         if ">=" not in requirement.partition(";")[0]:
             raise SystemExit(f"pyproject.toml gives no lower bound for {requirement}")
         yield requirement.replace(">=", "==", 1)

@@ -472,3 +472,18 @@ def test_windows_is_told_in_one_error_that_no_program_can_be_run(monkeypatch):
             start()
     assert not Path("ran").exists()
     assert "Windows" in (ROOT / "README.md").read_text()
+
+
+def test_a_script_is_served_and_traced_without_fcntl_as_on_windows():
+    program = """if True:
+        import sys, urllib.request
+        sys.modules["fcntl"] = None
+        import lab
+        for _ in range(2):  # a new trace, and one that replaces it
+            with lab.serve({"turns": [{"say": "Hi."}]}, trace="run.jsonl") as llm:
+                body = b'{"model": "m", "input": "Hi."}'
+                urllib.request.urlopen(f"{llm.base_url}/responses", body).close()
+    """
+    ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (ran.returncode, ran.stderr) == (0, "")
+    assert "Hi." in Path("run.jsonl").read_text()

@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 import shutil
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -18,11 +18,12 @@ _PACKAGE_MANAGERS = {"npm", "pnpm", "yarn"}
 _TEST_RUNNERS = {"pytest", "py.test", "unittest", "bats", "rspec", "mocha", "jest", "vitest"}
 # Words that come before the program that really runs.
 _LEADS = re.compile(
-    r"\w+=.*|-.*|\d[\d.]*[smh]?|[!{]|if|then|else|elif|do|while|until|env|exec|command|time|timeout"
+    r"\w+=.*|-.*|\d[\d.]*[smh]?|[!{]|if|then|else|elif|do|while|until|exec|command|time|timeout"
     r"|nice|nohup|xargs|xvfb-run|uv|uvx|poetry|pipenv|pdm|hatch|coverage|npx|bundle|run"
     r"|>|(SIG)?(KILL|TERM|INT)"
 )
 _TAKES_A_VALUE = {"-W", "-X", "-o", "-O", "--with", "--require", "--import", ">"}
+_TAKES_A_VALUE |= {"--test-reporter", "--test-reporter-destination", "--test-name-pattern"}
 _CONFIG_FLAGS = {"-c", "--config", "--config-file", "--rcfile", "--makefile", "--require"}
 _REPORT_FLAG = re.compile(r">|-.*(junit|report|output|log-file).*")
 _VARIABLE = re.compile(r"\$(\w+|\{[^}]*\})")
@@ -85,6 +86,9 @@ class _Reader:
         if not words:
             return
         name, arguments = os.path.basename(words[0]), words[1:]
+        if name == "env":
+            self._env(arguments)
+            return
         operands = [word for word in arguments if not word.startswith("-")]
         self.found.programs.add(name)
         if name in ("cd", "pushd") and operands:
@@ -112,6 +116,20 @@ class _Reader:
         if program := shutil.which(words[0]):
             self.found.files.add(self._name(program))
 
+    def _env(self, words: list[str]) -> None:
+        """`env -C DIR` changes the folder for its own command only."""
+        inner = replace(self)
+        while words and words[0].startswith("-"):
+            flag, *words = words
+            if flag in ("-C", "--chdir", "-u", "--unset") and words:
+                value, *words = words
+            else:
+                value = flag.removeprefix("--chdir=").removeprefix("-C")
+            if flag.startswith(("-C", "--chdir")):
+                inner.folder = self.root / self._name(value)
+                self.found.import_folders.add(self._name(value))
+        inner._command(words)
+
     def _options(self, words: list[str]) -> None:
         split = [part for word in words for part in word.split("=", 1)]
         for flag, value in pairwise(split):
@@ -125,7 +143,9 @@ class _Reader:
 
     def _interpreted(self, arguments: list[str], is_shell: bool) -> None:
         words, subcommands = iter(arguments), () if is_shell else ("run", "test")
+        runs_each = False  # every operand is a test, as after `node --test` and `deno test`
         for word in words:
+            runs_each = runs_each or (word in ("--test", "test") and not is_shell)
             if is_shell and re.fullmatch(r"-[a-z]*c[a-z]*", word):
                 return self.read(next(words, ""))
             if not is_shell and word in ("-c", "-e", "-p", "--eval"):
@@ -137,7 +157,9 @@ class _Reader:
             if word in _TAKES_A_VALUE or (is_shell and re.fullmatch(r"-[a-z]+o", word)):
                 next(words, None)
             elif not word.startswith(("-", "+", "<")) and word not in subcommands:
-                return self._script(word)
+                self._script(word)
+                if not runs_each:
+                    break
         return None
 
     def _script(self, word: str, is_sourced: bool = False) -> None:

@@ -97,6 +97,8 @@ class Harness:
         servers.check(mcp)
         self._mcp = tuple(mcp)
         self._settings = as_stored(settings or Settings(), "bad settings")
+        if not all(map(str.strip, self._settings.checks)):
+            raise LabError("bad settings: a check needs a command")
         self._base_url = base_url or os.environ.get("LLM_BASE_URL", "")
         if not self._base_url:
             raise LabError("there is no model to ask: set LLM_BASE_URL, or give --script")

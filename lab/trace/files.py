@@ -1,7 +1,6 @@
 """Traces on disk."""
 
 import contextlib
-import fcntl
 import io
 import itertools
 import os
@@ -149,7 +148,9 @@ class NewFile(LineFile):
                 break
         super().__init__(self.path, "wb", shown=path)
         if is_new:  # tells a second writer that this is no old file, but one in the making
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, ImportError):
+                import fcntl  # Windows has none
+
                 fcntl.flock(self._file, fcntl.LOCK_EX)
 
     def is_overtaken(self) -> bool:
@@ -181,9 +182,11 @@ def _version(path: Path) -> tuple[int, int, int] | None:
 
 def _is_locked(path: Path) -> bool:
     try:
+        import fcntl
+
         with path.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:  # some file systems have no locks
+    except (OSError, ImportError) as error:  # Windows and some file systems have no such locks
         return isinstance(error, BlockingIOError)
     return False
 

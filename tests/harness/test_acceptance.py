@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from lab.harness import Harness, Settings, ToolContext, demo, tool, workspace
+from lab import LabError
+from lab.harness import Harness, Settings, ToolContext, check_commands, demo, tool, workspace
 from lab.trace import events
 from tests.kit import lab
 
@@ -166,6 +167,13 @@ async def refusals(testbed, root, paths, **settings):
         ("pytest sums_*.py", "sums_a.py"),
         ("2>/dev/null sh run.sh", "run.sh"),
         ("timeout -s KILL 5 ./run.sh", "run.sh"),
+        ("env -C app python run.py", "app/run.py"),
+        ("env -i --chdir=app A=1 sh run.sh", "app/run.sh"),
+        ("/usr/bin/env -u HOME sh run.sh", "run.sh"),
+        ("env -C app true && sh run.sh", "run.sh"),
+        ("node --test a.mjs b.mjs", "b.mjs"),
+        ("node --test --test-reporter spec a.mjs sums", "sums/b.mjs"),
+        ("python run.py --test shop.py", "run.py"),
     ],
 )
 async def test_what_a_check_uses_cannot_be_written_and_the_code_under_test_can(
@@ -276,6 +284,16 @@ async def test_a_check_may_not_rewrite_what_the_model_wrote(testbed):
 @pytest.mark.parametrize("check", ["sh -n work", "node --check work", "ruby -c work", "$CC work"])
 async def test_a_script_that_a_check_only_parses_can_be_written(testbed, check):
     assert await refusals(testbed, project({"work": ""}), ["work"], checks=(check,)) == [False]
+
+
+def test_the_name_of_a_reporter_is_not_taken_for_a_missing_script():
+    used = check_commands.usage(Path.cwd(), ("node --test --test-reporter spec a.mjs",))
+    assert used.needs == ["a.mjs"]
+
+
+def test_a_blank_check_is_refused_before_the_run(testbed):
+    with pytest.raises(LabError, match="a check needs a command"):
+        testbed.harness(Settings(checks=(" ",)))
 
 
 async def test_a_report_is_read_afresh_after_a_check_has_run(testbed):

@@ -157,6 +157,16 @@ async def test_what_goes_back_into_history(testbed, stream):
     assert answer == {"role": "assistant", "content": "Done."}
 
 
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_replys_own_extra_fields_go_back_with_its_calls_only(testbed, stream):
+    turns = [{"think": "Look first.", "call": "list_files"}, {"think": "Seen.", "say": "Done."}]
+    scope = testbed.serve({"turns": [*turns, {"say": "Done."}]})
+    await testbed.harness(Settings(stream=stream, checks=("false",), max_turns=3)).run("Go.")
+    _, _, call, _, answer, _ = list(scope.trace().exchanges.values())[-1].body["messages"]
+    assert call["reasoning_content"] == "Look first."
+    assert "reasoning_content" not in answer
+
+
 @pytest.mark.parametrize(
     ("code", "headers", "kind", "attempts"),
     [

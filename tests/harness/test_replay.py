@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from lab.harness.replay import divergence
 from lab.trace import files
-from lab.trace.events import New, Request
+from lab.trace.events import New, Request, Response
 from lab.trace.exchanges import Trace
 from lab.trace.ignore import Ignore
 from tests.kit import ROOT, said
@@ -31,3 +31,11 @@ def test_an_old_message_that_changes_in_a_late_request_is_found(at):
 def test_a_setting_that_changes_in_a_late_request_is_found():
     trace = with_last_request(lambda request: replace(request, body={"model": "other"}))
     assert "$.model" in divergence(trace, Ignore())
+
+
+def test_a_recorded_cost_is_not_believed_but_worked_out_again():
+    events = files.read(ROOT / "traces" / "runaway.jsonl").events
+    first = next(each for each in events if isinstance(each, Response))
+    dearer = replace(first, cost_usd=first.cost_usd * 2)
+    trace = Trace(dearer if each is first else each for each in events)
+    assert f"seq {first.seq}: the bill differs at $.cost_usd" in divergence(trace, Ignore())

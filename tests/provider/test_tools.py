@@ -1,6 +1,8 @@
 """A script's own tools, over MCP, with the official SDK's client as the referee."""
 
+import asyncio
 import json
+import subprocess
 import sys
 from pathlib import Path
 
@@ -9,7 +11,8 @@ import pytest
 from mcp.shared.exceptions import MCPError
 
 import lab as looplab
-from lab import LabError, ToolCall
+from lab import LabError, ToolCall, network
+from lab.provider.bridge import bridge
 from tests.kit import LAB, chat, lab, lines_of, post, script_of
 
 ORDER = {"type": "object", "properties": {"order_id": {"type": "string"}}, "required": ["order_id"]}
@@ -92,6 +95,33 @@ async def test_a_lost_reply_ends_the_bridge_as_the_death_of_a_server_would(llm):
         with pytest.raises(MCPError, match="closed"):
             await client.call_tool("pay")
     assert len(llm.effects) == 1
+
+
+@pytest.mark.parametrize("closing", ["<&-", ">&-"])
+def test_the_bridge_says_so_if_it_has_no_stdio(llm, closing):
+    command = ["sh", "-c", f'exec "$@" {closing}', "sh", *LAB, "mcp", llm.mcp_url]
+    ran = subprocess.run(command, input="", capture_output=True, text=True)
+    assert ran.returncode == 2
+    assert ran.stderr.startswith("lab: stdin or stdout is closed")
+
+
+async def test_the_bridge_goes_through_the_users_proxy(llm, monkeypatch):
+    asked = []
+
+    async def proxy(reader, writer):
+        asked.append((await reader.readuntil(b"\r\n\r\n")).decode())
+        writer.write(b"HTTP/1.1 202 Accepted\r\ncontent-length: 0\r\n\r\n")
+        await reader.read()
+        writer.close()
+
+    Path("input").write_text('{"jsonrpc": "2.0", "method": "notifications/initialized"}\n')
+    async with await asyncio.start_server(proxy, "127.0.0.1", 0) as server:
+        address = network.http_url(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}")
+        monkeypatch.setattr(network, "_proxy_for", lambda url: address)  # else loopback has none
+        with Path("input").open() as lines:
+            monkeypatch.setattr(sys, "stdin", lines)
+            await bridge(llm.mcp_url)
+    assert [each.split()[:2] for each in asked] == [["POST", llm.mcp_url]]
 
 
 def test_a_tools_fault_that_never_fired_fails_a_strict_script():
