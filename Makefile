@@ -43,6 +43,7 @@ test-long: .venv/.dev
 test-lowest: .venv-lowest/.ready
 	.venv-lowest/bin/pytest -q tests/test_setups.py tests/script/test_load.py \
 	  tests/harness/test_calls.py \
+	  tests/harness/test_mcp.py::test_the_official_server_works_over_http_and_learns_of_a_cancellation \
 	  tests/cli/test_serving.py::test_text_from_a_trace_stays_text_in_the_terminal \
 	  tests/provider/test_recording.py::test_recorded_traffic_is_priced_by_its_model \
 	  tests/test_pytest_plugin.py::test_a_snapshot_passes_until_the_prompt_changes \
