@@ -28,6 +28,7 @@ from lab.harness import (
 )
 from lab.harness.journal import Journal
 from lab.jsontext import as_object, as_text
+from lab.trace.files import LineFile
 
 UNWANTED = "unwanted"  # the one label that the operator rejects
 _MOST_RESUMES = 20
@@ -59,27 +60,25 @@ class Fuse:
             raise Crash
 
 
-def fused(kind: type[Journal], fuse: Fuse) -> Callable[[Path], Journal]:
-    def opened(folder: Path) -> Journal:
-        log = kind(folder)
-        file, path = log._file, folder / journal.NAME
-        append, sync, synced = file.append, file.sync, [path.stat().st_size]
+class _FusedFile(LineFile):
+    """A journal's file, with points around each write. A loss of power takes what is unsynced."""
 
-        def fused_append(data: bytes) -> None:
-            fuse.point("before a journal write")
-            fuse.point("during a journal write", lambda: append(data[: len(data) // 2]))
-            append(data)
-            fuse.point("after a journal write")
+    def __init__(self, path: Path, mode: str, fuse: Fuse) -> None:
+        super().__init__(path, mode)
+        self._path, self._fuse = path, fuse
+        self._synced_bytes = path.stat().st_size
+        fuse.lose_unsynced = lambda: os.truncate(path, self._synced_bytes)
 
-        def noted_sync() -> None:
-            sync()
-            synced[0] = path.stat().st_size
+    def append(self, data: bytes) -> None:
+        write = super().append
+        self._fuse.point("before a journal write")
+        self._fuse.point("during a journal write", lambda: write(data[: len(data) // 2]))
+        write(data)
+        self._fuse.point("after a journal write")
 
-        vars(file).update(append=fused_append, sync=noted_sync)
-        fuse.lose_unsynced = lambda: os.truncate(path, synced[0])
-        return log
-
-    return opened
+    def sync(self) -> None:
+        super().sync()
+        self._synced_bytes = self._path.stat().st_size
 
 
 class World:
@@ -168,7 +167,7 @@ class World:
             workspace=self.folder,
             runs=self.runs,
             mcp=[McpServer("shop", self.mcp_url, trust=True)] if self.mcp_url else [],
-            journal=fused(kind, fuse),
+            journal=lambda folder: kind(folder, functools.partial(_FusedFile, fuse=fuse)),
         )
         run_id = self.run_id()
         if run_id is None:

@@ -1,7 +1,7 @@
 """A run's durable, unredacted record. It is append-only and locked, and traces are made from it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import filelock
@@ -47,7 +47,9 @@ def peek(folder: Path) -> tuple[list[events.Event], Fold]:
 
 
 class Journal:
-    def __init__(self, folder: Path) -> None:
+    def __init__(
+        self, folder: Path, open_file: Callable[[Path, str], files.LineFile] = files.LineFile
+    ) -> None:
         self.folder = folder
         self.events: list[events.Event] = []
         self.fold = Fold()
@@ -60,7 +62,7 @@ class Journal:
             except filelock.Timeout:
                 raise LabError(f"run {folder.name} is being run by another process") from None
         try:
-            self._file = files.LineFile(folder / NAME, "ab")
+            self._file = open_file(folder / NAME, "ab")
         except LabError:
             self._lock.release()
             raise
@@ -98,14 +100,14 @@ class Journal:
 
 
 def without_handles(event: events.Event) -> events.Event:
-    """A task's id, or a question's state, may be all that it takes to act on a call."""
+    """The event without a task's id or a question's state, with which one could act on a call."""
     if isinstance(event, events.TaskStarted):
         return replace(event, task_id=MASK)
     return replace(event, state=None) if isinstance(event, events.Question) else event
 
 
 def as_golden(trace: Sequence[events.Event]) -> bytes:
-    """With local run ids and no times, so that the same run gives the same bytes."""
+    """The trace with local run ids and no times, so that the same run gives the same bytes."""
     local = (replace(e, record="") if isinstance(e, events.Snapshot) else e for e in trace)
     data = b"".join(files.line(replace(event, time=None)) for event in local)
     return data.replace(trace[0].run_id.encode(), b"r0")

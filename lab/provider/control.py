@@ -1,5 +1,6 @@
 """The control API, with which a test runner in any language makes, reads and ends scopes."""
 
+import codecs
 import ipaddress
 import re
 from collections import Counter
@@ -14,7 +15,7 @@ from lab.errors import LabError, unknown
 from lab.network import is_this_machine
 from lab.provider.control_schema import Ended, Made, Observed, ScopeForm
 from lab.provider.handler import read_body
-from lab.provider.llm import LLM, listed
+from lab.provider.llm import ScopeView, listed
 from lab.provider.replayed import ReplayOptions
 from lab.provider.scope import NO_REQUEST, Scope, Tracing
 from lab.provider.scripted import Options
@@ -28,7 +29,7 @@ _NOTHING_CAME = f"{NO_REQUEST}. Does the agent use the scope's `base_url`?"
 
 
 class Control:
-    """It takes data only: never a path, and never a function."""
+    """Answers the control API. It takes data only: never a path, and never a function."""
 
     def __init__(
         self, server: Server, defaults: Options = Options(), redact: Sequence[str] = ()
@@ -40,7 +41,8 @@ class Control:
             )
         self._server, self._defaults, self._redact = server, defaults, redact
         self._totals: Counter[str] = Counter()  # of the scopes that are gone
-        self._open: dict[str, LLM] = {}  # the least recently used first
+        # By id, the least recently used first: the scopes that were replaced, and the one in use.
+        self._open: dict[str, list[Scope]] = {}
         server.control = self.handle
 
     async def handle(self, name: str, request: web.BaseRequest) -> web.Response:
@@ -52,28 +54,27 @@ class Control:
         try:
             if request.method == "PUT":
                 data = await read_body(request)
-                return self._made(
-                    name, await in_thread(lambda: _scope(data, self._defaults, self._redact))
-                )
+                scope = await in_thread(lambda: _scope(data, self._defaults, self._redact))
+                return self._made(name, scope)
         except InvalidRequest as invalid:
             return _error(invalid.error.status, str(invalid))
         except LabError as error:
             return _error(400, str(error))
         if request.method not in ("GET", "DELETE"):
             return _error(405, "a scope takes PUT, GET and DELETE")
-        llm = self._open.pop(name, None)
-        if llm is None:
+        scopes = self._open.pop(name, None)
+        if scopes is None:
             return _error(
                 404,
                 f"the scope {name!r} has ended or never began, or it was forgotten as the least "
                 f"recently used of {limits.OPEN_SCOPES:,}",
             )
         if request.method == "GET":
-            self._open[name] = llm
-            return _json(200, await in_thread(lambda: _observed(llm)))
+            self._open[name] = scopes
+            return _json(200, await in_thread(lambda: _observed(ScopeView(scopes[-1]))))
         self._server.remove(name)
-        ended = await in_thread(lambda: _ended(llm))
-        self._totals += _counts(llm) | Counter(error=len(ended.problems))
+        ended = await in_thread(lambda: _ended(scopes))
+        self._totals += _counts(scopes) | Counter(error=len(ended.problems))
         return _json(409 if ended.problems else 200, ended)
 
     def totals(self) -> Counter[str]:
@@ -82,23 +83,19 @@ class Control:
 
     def _made(self, name: str, scope: Scope) -> web.Response:
         """The errors of a scope that it replaces still fail it."""
-        llm = self._open.pop(name) if name in self._open else LLM(self._server, name)
-        self._open[name] = llm
-        llm._open(scope)
-        llm._earlier = [each for each in llm._earlier if each.requests or each.errors][
-            -limits.OPEN_SCOPES :
-        ]
+        earlier = [each for each in self._open.pop(name, []) if each.was_used]
+        self._open[name] = [*earlier[-limits.OPEN_SCOPES :], self._server.open(scope, name)]
         if len(self._open) > limits.OPEN_SCOPES:
-            self._totals += _counts(self._open.pop(oldest := next(iter(self._open))))
+            oldest = next(iter(self._open))
+            self._totals += _counts(self._open.pop(oldest))
             self._server.remove(oldest)
-        return _json(
-            200, Made(scope.base_url, {k: v for k, v in scope.variables().items() if v is not None})
-        )
+        env = {key: value for key, value in scope.variables().items() if value is not None}
+        return _json(200, Made(scope.base_url, env))
 
 
-def _counts(llm: LLM) -> Counter[str]:
+def _counts(scopes: list[Scope]) -> Counter[str]:
     counts: Counter[str] = Counter()
-    for each in (*llm._earlier, llm._scope):
+    for each in scopes:
         counts.update(request=each.requests, error=len(each.errors), warning=len(each.warnings))
     return counts
 
@@ -119,9 +116,8 @@ def _host_of(request: web.BaseRequest) -> str:
 
 def _scope(data: bytes, defaults: Options, redact: Sequence[str]) -> Scope:
     try:
-        form = Document("body", jsontext.loads(data.removeprefix(b"\xef\xbb\xbf"))).convert(
-            ScopeForm
-        )
+        body = jsontext.loads(data.removeprefix(codecs.BOM_UTF8))
+        form = Document("body", body).convert(ScopeForm)
     except ValueError as error:
         raise LabError(f"the body is not JSON: {error}") from None
     options = Options(
@@ -144,7 +140,7 @@ def _scope(data: bytes, defaults: Options, redact: Sequence[str]) -> Scope:
     return Scope.of_scripts([form.script or {}], options, tracing)
 
 
-def _observed(llm: LLM) -> Observed:
+def _observed(llm: ScopeView) -> Observed:
     return Observed(
         llm.requests,
         llm.calls,
@@ -157,8 +153,7 @@ def _observed(llm: LLM) -> Observed:
     )
 
 
-def _ended(llm: LLM) -> Ended:
-    scopes = [*llm._earlier, llm._scope]
+def _ended(scopes: list[Scope]) -> Ended:
     for scope in scopes:
         scope.end()
     problems = [problem for each in scopes for problem in each.problems_of_test(_NOTHING_CAME)]

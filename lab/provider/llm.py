@@ -26,15 +26,60 @@ if TYPE_CHECKING:
     from lab.report.exploration import Exploration
 
 
-class LLM:
+class ScopeView:
+    """What a test can read of a scope, from Python or through the control API."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+
+    @property
+    def requests(self) -> list[Object]:
+        """The JSON body of every request so far, as it was sent."""
+        return copy.deepcopy([each.body for each in self._scope.trace().exchanges.values()])
+
+    @property
+    def bill(self) -> Bill:
+        return self._scope.trace().bill()
+
+    @property
+    def trace(self) -> str:
+        """One line for each event, with nothing in it that changes between runs."""
+        return snapshot(self._scope.trace(redacted=True), self._scope.ignore)
+
+    @property
+    def transcript(self) -> str:
+        """Whole prompts and tools, line by line, grouped by conversation, in a stable order."""
+        return transcript(self._scope.trace(redacted=True), self._scope.ignore)
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        """Every tool call that was served, in order, with the result that came back."""
+        return tool_calls.served(self._scope.trace())
+
+    @property
+    def effects(self) -> list[ToolCall]:
+        """The calls that the lab's own tools really ran."""
+        return tool_calls.effects(self._scope.trace())
+
+    @property
+    def errors(self) -> list[str]:
+        """The lab's own errors. They fail the test; clear the list if they were expected."""
+        return self._scope.errors
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._scope.warnings
+
+
+class LLM(ScopeView):
     """A provider that a test controls. docs/pytest.md shows it in use."""
 
     def __init__(self, server: Server, name: str = "", strict: bool = False) -> None:
+        super().__init__(server.open(Scope(), name))
         self._server = server
         self._name = name
         self._strict = strict
         self._earlier: list[Scope] = []  # those that a later `script` or `replay` has ended
-        self._scope = server.open(Scope(), name)
         self._variables: list[environment.Applied] = []  # empty if they are to be left alone
         self.base_url, self.mcp_url = self._scope.base_url, self._scope.mcp_url
 
@@ -70,11 +115,8 @@ class LLM:
         """Answers from a recording. A request that was not recorded is an error."""
         options = ReplayOptions(schedule=load.schedule(listed(faults)), strict=self._strict)
         self._end_scope()
-        self._open(
-            self._replaying(
-                Path(trace), Tracing(ignore=listed(ignore), redact=listed(redact)), options
-            )
-        )
+        tracing = Tracing(ignore=listed(ignore), redact=listed(redact))
+        self._open(self._replaying(Path(trace), tracing, options))
 
     def explore(
         self,
@@ -130,44 +172,6 @@ class LLM:
     def _replaying(self, path: Path, tracing: Tracing, options: ReplayOptions) -> Scope:
         return Scope.of_recording(path, tracing, options)
 
-    @property
-    def requests(self) -> list[Object]:
-        """The JSON body of every request so far, as it was sent."""
-        return copy.deepcopy([each.body for each in self._scope.trace().exchanges.values()])
-
-    @property
-    def bill(self) -> Bill:
-        return self._scope.trace().bill()
-
-    @property
-    def trace(self) -> str:
-        """One line for each event, with nothing in it that changes between runs."""
-        return snapshot(self._scope.trace(redacted=True), self._scope.ignore)
-
-    @property
-    def transcript(self) -> str:
-        """Whole prompts and tools, line by line, grouped by conversation, in a stable order."""
-        return transcript(self._scope.trace(redacted=True), self._scope.ignore)
-
-    @property
-    def calls(self) -> list[ToolCall]:
-        """Every tool call that was served, in order, with the result that came back."""
-        return tool_calls.served(self._scope.trace())
-
-    @property
-    def effects(self) -> list[ToolCall]:
-        """The calls that the lab's own tools really ran."""
-        return tool_calls.effects(self._scope.trace())
-
-    @property
-    def errors(self) -> list[str]:
-        """The lab's own errors. They fail the test; clear the list if they were expected."""
-        return self._scope.errors
-
-    @property
-    def warnings(self) -> list[str]:
-        return self._scope.warnings
-
     def _open(self, scope: Scope) -> None:
         self._earlier.append(self._scope)
         self._scope = self._server.open(scope, self._name)
@@ -185,7 +189,7 @@ class LLM:
         if not scope.writes_recording:
             scope.close()
         # A script that got no request is judged at the end, where that has its own message.
-        if problems := scope.problems() if scope.requests or scope.errors else []:
+        if scope.was_used and (problems := scope.problems()):
             raise LabError("\n".join(problems))
 
 

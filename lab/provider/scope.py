@@ -84,11 +84,10 @@ class Scope:
             files.check_trace_target(Path(tracing.file))
         redactor = redactor or Redactor(tracing.redact)
         header = header or Header(format=FORMAT, source="script")
-        header.redact, header.ignore = (
-            redactor.storable_rules(),
-            list(map(redactor.secrets.mask, self.ignore)),
-        )
-        header.folders, header.tools = rules.folders, as_object(redactor.value(header.tools))
+        header.redact = redactor.storable_rules()
+        header.ignore = list(map(redactor.secrets.mask, self.ignore))
+        header.folders = rules.folders
+        header.tools = as_object(redactor.value(header.tools))
         self.recorder = Recorder(
             header,
             redactor=redactor,
@@ -123,7 +122,7 @@ class Scope:
         options: ReplayOptions = ReplayOptions(),
         upstream: Proxied | None = None,
     ) -> "Scope":
-        """To update it, `tracing` names its file."""
+        """A scope that replays. To update the recording, `tracing` names its file."""
         recording = path if isinstance(path, Trace) else files.read(Path(path))
         was = recording.header
         redactor = Redactor([*was.redact, *tracing.redact])
@@ -183,6 +182,10 @@ class Scope:
         return bool(self.router.source and self.router.source.tools)
 
     @property
+    def was_used(self) -> bool:
+        return bool(self.requests or self.errors)
+
+    @property
     def is_over_limit(self) -> bool:
         return self._max_requests is not None and self.requests > self._max_requests
 
@@ -198,7 +201,7 @@ class Scope:
         return environment.variables(self.root, real_keys=self.is_live) | self.own_variables()
 
     def own_variables(self) -> environment.Changes:
-        """Those that are set only where they are needed, since apps go by which ones exist."""
+        """The variables that are set only where needed, since apps go by which ones exist."""
         found = environment.of_vendors(self.root, self.vendors, real_keys=self.is_live)
         return found | {"LAB_MCP_URL": self.mcp_url} if self.has_tools else found
 
@@ -250,13 +253,9 @@ class Scope:
 
     def problems_of_test(self, nothing_came: str) -> list[str]:
         """As `problems`, but a test must also have used what it set up."""
-        return (
-            self.problems()
-            if self.requests or self.errors
-            else [nothing_came]
-            if self.router.source
-            else []
-        )
+        if self.was_used:
+            return self.problems()
+        return [nothing_came] if self.router.source else []
 
     def end(self) -> None:
         """Cuts off the requests that are still open, and warns of what was never played."""
