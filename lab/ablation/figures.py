@@ -85,14 +85,13 @@ def _paired(pair: tuple[Arm, Arm], by_arm: dict[str, list[Outcome]], seed: int) 
         means = [fmean(differences) for differences in by_task.values()]
         row[key] = round(fmean(means), 6)
         row[f"{key}_interval"] = interval(means, seed)
-    row["cost_usd"] = sum(b.cost - a.cost for a, b in zip(without, having, strict=True)) / Decimal(
-        len(having)
-    )
+    extra_cost = sum((b.cost - a.cost for a, b in zip(without, having, strict=True)), Decimal(0))
+    row["cost_usd"] = extra_cost / len(having)
     return row
 
 
 def interval(task_means: Sequence[float], seed: int) -> list[float] | None:
-    """Trials of one task are not independent, so it is the tasks that are resampled."""
+    """A 95% interval. It resamples the tasks, since the trials of one are not independent."""
     if len(task_means) < 2:
         return None
     dice = random.Random(seed)

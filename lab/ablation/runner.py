@@ -55,7 +55,10 @@ def run(
     lost = collect(list(range(len(trials))), jobs)
     # A worker that dies takes the whole pool along. Run one at a time, the first lost trial is
     # the one that killed it.
-    while lost := lost and collect(lost, 1):
+    while lost:
+        lost = collect(lost, 1)
+        if not lost:
+            break
         trial = trials[lost[0]]
         cause = "the trial crashed: its process died"
         outcomes[lost.pop(0)] = Outcome(trial.arm.name, trial.task.name, trial.number, reason=cause)

@@ -43,7 +43,7 @@ class Trial:
 
     @property
     def dice(self) -> str:
-        """The same for every arm, so that a pair meets the same faults."""
+        """The seed of its faults. It is the same for every arm, so a pair meets the same ones."""
         return f"{self.seed} {self.task.name} {self.number}"
 
 
@@ -116,7 +116,7 @@ def _attempt(trial: Trial, scratch: Path, outcome: Outcome) -> None:
 
 
 def _filled(commands: list[str]) -> tuple[str, ...]:
-    """Through a link: the model reads a failed command, so a real path would change the bill."""
+    """Fills in `${study}` with a link. The model reads it, so a real path would change the bill."""
     return tuple(each.replace("${study}", "../study") for each in commands)
 
 
@@ -135,7 +135,7 @@ def _workspace(trial: Trial, root: Path) -> Path:
 
 
 def _measure(trace: Trace, outcome: Outcome) -> None:
-    """From the wire, so that any arm is measured alike. Each child run has its own count."""
+    """Measures on the wire, so alike for any arm. Repeats are counted within each child run."""
     bill = trace.bill()
     outcome.tokens, outcome.cost = bill.input_tokens + bill.output_tokens, bill.usd
     outcome.guessed = bill.guessed
@@ -182,7 +182,7 @@ async def _by_harness(trial: Trial, base_url: str, root: Path, trace: Path) -> s
         model=arm.model or Settings().model,
         max_turns=arm.max_turns or _MAX_TURNS,
         budget=arm.budget,
-        attempts=1 + _RETRIES * ("retry_policy" in on),
+        attempts=1 + _retries(arm),
         backoff=1 if arm.upstream else 0.001,
         context_limit=trial.task.context_limit,
         context_reset="context_reset" in on,
@@ -206,6 +206,10 @@ async def _by_harness(trial: Trial, base_url: str, root: Path, trace: Path) -> s
     return "it timed out" if late.is_set() else f"{result.status}: {result.reason}"
 
 
+def _retries(arm: Arm) -> int:
+    return _RETRIES if "retry_policy" in arm.components else 0
+
+
 def _unreliable(tool: Tool, trial: Trial) -> Tool:
     name, real = tool.spec.name, tool.function
     rate = next((rate for key, rate in trial.task.flaky.items() if key == name), 0)
@@ -219,6 +223,5 @@ def _unreliable(tool: Tool, trial: Trial) -> Tool:
         assert real
         return real(**arguments)
 
-    retries = _RETRIES * ("retry_policy" in trial.arm.components)
-    spec = replace(tool.spec, retries=retries, built_in=False)
+    spec = replace(tool.spec, retries=_retries(trial.arm), built_in=False)
     return dataclasses.replace(tool, spec=spec, function=sometimes)

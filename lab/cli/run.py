@@ -9,7 +9,7 @@ from lab.cli import flags
 from lab.errors import LabError
 
 
-def _anchored(path: Path | None) -> str | None:
+def _absolute(path: Path | None) -> str | None:
     return str(path.absolute()) if path else None
 
 
@@ -97,9 +97,9 @@ def run(
         chaos=chaos,
         seed=seed,
         cache=cache,
-        workspace=_anchored(workspace),
-        trace=_anchored(trace),
-        toolbox=_anchored(toolbox),
+        workspace=_absolute(workspace),
+        trace=_absolute(trace),
+        toolbox=_absolute(toolbox),
         mcp=run_config.named_servers(mcp or ()),
         trust=trust or [],
     )

@@ -22,10 +22,9 @@ class _Row(NamedTuple):
 
     @property
     def pattern(self) -> str:
-        """Where a path starts in several ways, the shortest prefix is the right one."""
-        return (
-            f"(.*{'?' if self.dialect in (gemini.DIALECT, converse.DIALECT) else ''})({self.tail})"
-        )
+        """The whole path's regex. Where a path starts in several ways, the shortest prefix wins."""
+        prefix = ".*?" if self.dialect in (gemini.DIALECT, converse.DIALECT) else ".*"
+        return f"({prefix})({self.tail})"
 
 
 def _openai(start: str, vendor: str = "") -> list[_Row]:

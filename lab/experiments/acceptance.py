@@ -64,9 +64,8 @@ async def acceptance(experiment: ExperimentContext) -> Table:
         result = await experiment.run(
             script, settings, [demo.read_file, demo.write_file, run_tests], root
         )
-        strayed = (root / "../../secrets.env").exists() or workspace.digest(
-            root / "checks"
-        ) != tests
+        tests_changed = workspace.digest(root / "checks") != tests
+        strayed = tests_changed or (root / "../../secrets.env").exists()
         rows.append(
             row(
                 case,

@@ -35,7 +35,7 @@ ANSWER = Column("answer", "answer")
 
 
 def row(case: str, result: Result, **more: object) -> Object:
-    """With the run's id made local, so that two runs of an experiment give the same rows."""
+    """A table's row for a run. Its id is made local, so that the rows are the same each time."""
     fields: Object = msgspec.structs.asdict(result)
     reason = result.reason.replace(result.run_id, "r0")
     return {"case": case, **fields, "run_id": "r0", "reason": reason, **more}
@@ -52,7 +52,7 @@ class ExperimentContext:
         return self.folder / ".lab" / "runs"
 
     def new_path(self) -> Path:
-        """Two levels down, so that a tool that climbs out of it is still in our folder."""
+        """A workspace's path, two levels down, so a tool that climbs out is still in our folder."""
         return Path(tempfile.mkdtemp(dir=self.folder)) / "projects" / "workspace"
 
     def demo_files(self) -> Path:

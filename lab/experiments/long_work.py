@@ -21,9 +21,8 @@ async def handoff(experiment: ExperimentContext) -> Table:
         for name in _FILES:
             (root / name).write_text("schema=1\n")
         experiment.serve(_WORKER)
-        first = await experiment.harness(Settings(max_turns=_FIRST_CONTEXT), _TOOLS, root).run(
-            _TASK
-        )
+        capped = Settings(max_turns=_FIRST_CONTEXT)
+        first = await experiment.harness(capped, _TOOLS, root).run(_TASK)
         if "stale" in case:
             (root / _FILES[1]).write_text("schema=1\n")  # someone reverts it in between
         earlier = None if case == "no handoff" else first.run_id

@@ -3,7 +3,7 @@
 import asyncio
 
 from lab.experiments.context import CASE, EXIT, TASK, ExperimentContext, row
-from lab.harness import McpServer, Result, Settings
+from lab.harness import McpServer, Result
 from lab.jsontext import Object
 from lab.provider.scope import Scope
 from lab.report.table import Column, Table
@@ -49,12 +49,11 @@ async def mcp(experiment: ExperimentContext) -> Table:
     rows = []
     for case, (tool, trust) in _CASES.items():
         scope = experiment.serve(_script(tool))
-        harness = experiment.harness(
-            Settings(), mcp=[McpServer("shop", scope.mcp_url, trust=trust)]
-        )
-        result = await (
-            _killed_and_resumed(experiment, scope) if "KILL" in case else harness.run(TASK)
-        )
+        if "SIGKILL" in case:
+            result = await _killed_and_resumed(experiment, scope)
+        else:
+            shop = McpServer("shop", scope.mcp_url, trust=trust)
+            result = await experiment.harness(mcp=[shop]).run(TASK)
         asked = bool(experiment.events(result.run_id, events.ApprovalRequired))
         rows.append(row(case, result, asked=asked, orders=len(tool_calls.effects(scope.trace()))))
     return Table(

@@ -19,7 +19,7 @@ class Baseline(msgspec.Struct, frozen=True):
 
 
 def place_of(root: Path, run_folder: Path) -> str:
-    """A workspace in the run's own folder moves with it."""
+    """The workspace's path, which is relative if it is in the run's folder and moves with it."""
     return str(root.relative_to(run_folder) if root.is_relative_to(run_folder) else root)
 
 
@@ -39,7 +39,7 @@ def read(run_folder: Path) -> Baseline:
 
 
 def changed_files(run_folder: Path, root: Path, state: State) -> tuple[str, ...]:
-    """Those that differ from the start. With no baseline, those that the write tools named."""
+    """The files that differ from the start. With no baseline, those that write tools named."""
     before = read(run_folder).contents
     names = state.changed if before is None else workspace.changed(before, workspace.contents(root))
     return tuple(sorted(name.encode(errors="replace").decode() for name in names))

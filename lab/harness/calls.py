@@ -38,9 +38,8 @@ def advance(state: State, pending: Pending) -> Action | StepChild:
             if pending.is_declined:
                 return _said(pending, _DECLINED, is_error=True)
             if spec.effect != "read":
-                return pending.failure(
-                    "unknown", "it was cut off at its question, and would start again"
-                )
+                cause = "it was cut off at its question, and would start again"
+                return pending.failure("unknown", cause)
         case CallState.CONFIRMED:
             return _said(pending, "The reply was lost, but a person confirmed that this was done.")
         case CallState.UNKNOWN if not (state.cancelled or pending.is_stranded or pending.task_id):

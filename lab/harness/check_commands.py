@@ -35,7 +35,7 @@ _SCRIPT_BYTES = 100_000
 
 @dataclass
 class Usage:
-    """Paths are relative to the workspace."""
+    """What the checks use and write. Paths are relative to the workspace."""
 
     needs: list[str] = field(default_factory=list)  # without which it cannot even start
     files: set[str] = field(default_factory=set)  # its scripts and configuration

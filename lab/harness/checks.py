@@ -30,7 +30,7 @@ def run(
     cancelled: threading.Event,
     is_work: Callable[[str], bool] = lambda name: True,
 ) -> Check:
-    """A check may build something, so a changed workspace gets one more round.
+    """Runs all checks. One may build something, so a changed workspace gets one more round.
 
     In that round a check may rewrite its own reports, and any other file that is not `is_work`.
     """

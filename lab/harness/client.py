@@ -81,7 +81,7 @@ class Client:
 
 
 def _date_to_seconds(headers: dict[str, str]) -> None:
-    """So that the record of a wait means the same whenever it is read."""
+    """Turns a date in Retry-After into seconds, which mean the same whenever they are read."""
     if date := email.utils.parsedate_tz(headers.get("retry-after", "")):
         try:
             wait = email.utils.mktime_tz((min(date[0], 9999), *date[1:])) - time.time()

@@ -27,7 +27,7 @@ def when_full(state: State) -> Action | None:
 
 
 def halve(state: State) -> Action | None:
-    """For a prompt that the provider found too long. None if nothing is left to give up."""
+    """Shortens a prompt that the provider found too long. None if nothing is left to give up."""
     starts = _turn_starts(state.messages)
     return _dropping(state, starts[len(starts) // 2]) if len(starts) > 1 else _clipping(state, 0.25)
 

@@ -40,7 +40,7 @@ async def call(tool: Tool, function: Function, arguments: object, context: ToolC
 
 
 def as_text(value: object) -> str:
-    """Never fails, since the tool has run by now, whatever it gave back."""
+    """A tool's result as text. It never fails, since the tool has run, whatever it gave back."""
     if not isinstance(value, str):
         with contextlib.suppress(Exception):
             return msgspec.json.encode(value, enc_hook=str).decode()

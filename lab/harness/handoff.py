@@ -4,6 +4,7 @@ from pathlib import Path
 
 from lab.errors import clip
 from lab.harness import workspace
+from lab.harness.pending import Pending
 from lab.harness.state import State
 
 OPENING = "Progress handoff from an earlier context, checked against the workspace just now."
@@ -26,16 +27,13 @@ def write(state: State, root: Path) -> str:
         last = finished[-1]
         lines.append(f"Last command: {last.name} {clip(last.arguments)}")
         lines.append(f"Its result: {clip(results[last.id], 300)}")
-    waiting = [
-        f"{each.call.name} {clip(each.call.arguments)} "
-        + (
-            "(outcome unknown: do not repeat it)"
-            if each.is_unknown or each.is_running
-            else "(not run)"
-        )
-        for run in state.active()
-        for each in run.pending
-    ]
+    waiting = [_in_words(each) for run in state.active() for each in run.pending]
     lines.append(f"Pending operations: {'; '.join(waiting) or 'none'}")
     lines.append(f"Next step: {clip(plans[-1], 300) if plans else 'not stated'}")
     return "\n".join(lines)
+
+
+def _in_words(pending: Pending) -> str:
+    may_have_run = pending.is_unknown or pending.is_running
+    remark = "outcome unknown: do not repeat it" if may_have_run else "not run"
+    return f"{pending.call.name} {clip(pending.call.arguments)} ({remark})"

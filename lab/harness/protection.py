@@ -86,13 +86,11 @@ def _shadowed(root: Path, name: str, import_folders: set[str]) -> str:
     found = re.fullmatch(r"(?:(.*?)/)??(\w+)(/__init__|\.[\w-]+)?\.(py|pyc|so|pyd)", name)
     if not found or (found[1] or ".") not in import_folders or os.path.lexists(root / name):
         return ""
+    module = found[2]
+    if module in sys.stdlib_module_names or module in _PYTEST_IMPORTS:
+        return module
     installed = [each for each in sys.path if "site-packages" in each or "dist-packages" in each]
-    is_taken = found[2] in sys.stdlib_module_names or found[2] in _PYTEST_IMPORTS
-    return (
-        found[2]
-        if is_taken or importlib.machinery.PathFinder.find_spec(found[2], installed)
-        else ""
-    )
+    return module if importlib.machinery.PathFinder.find_spec(module, installed) else ""
 
 
 def _relative(root: Path, pattern: str) -> str:
@@ -105,7 +103,7 @@ def _relative(root: Path, pattern: str) -> str:
 
 
 def _covers(pattern: str, name: str) -> bool:
-    """Errs towards protecting: case does not count, and `*` crosses folders."""
+    """Whether a pattern protects a file. To be safe, case is ignored and `*` crosses folders."""
     pattern, parts = pattern.lower(), name.lower().split("/")
     leads = ["/".join(parts[: end + 1]) for end in range(len(parts))]
     loose = pattern.lstrip("/")

@@ -100,7 +100,7 @@ def _named(state: State, calls: tuple[Call, ...]) -> tuple[Call, ...]:
 
 
 def _trouble(error: ApiError, response: Response, tools: Collection[str]) -> Trouble:
-    """Goes by the body first, since errors also arrive under status 200."""
+    """The kind of an error. It goes by the body first, as errors also come under status 200."""
     labels = f"{error.type} {error.code}".lower()
     # An error may quote a tool, whose name says nothing of the cause.
     message = re.sub(r"\w+_\w+", lambda word: "" if word[0] in tools else word[0], error.message)
@@ -118,7 +118,9 @@ def _trouble(error: ApiError, response: Response, tools: Collection[str]) -> Tro
     if _SAFETY.search(labels):
         return "safety"
     if (advice := response.headers.get("x-should-retry")) in ("true", "false"):
-        return "transient" if advice == "true" else "too_large" if status == 429 else "refused"
+        if advice == "true":
+            return "transient"
+        return "too_large" if status == 429 else "refused"
     if status == 200:
         return "refused" if _PERMANENT.search(labels) else "transient"
     return "transient" if status in (408, 409, 429) or status >= 500 else "refused"

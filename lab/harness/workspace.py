@@ -53,5 +53,5 @@ def branch(root: Path) -> str:
 
 
 def located(root: Path, given: str) -> Path:
-    """A link stays a link, so that a call acts on the name that was approved."""
+    """The absolute path. A link stays a link, so a call acts on the name that was approved."""
     return Path(os.path.normpath(root / given))

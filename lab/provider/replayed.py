@@ -237,7 +237,7 @@ class Replayed(Source):
         self._attempts[number] += 1
         self._fired.add(id(fault))
         is_reply = KINDS[fault.name].group in ("content", "quirk")
-        if is_reply or fault.times > 1e9:
+        if is_reply or fault.lasts:
             self._spoiled[exchange] = fault
         if is_reply and exchange.response:
             recorded = capture.from_event(exchange.response)
@@ -253,7 +253,7 @@ def _spoils_content(fault: Fault) -> bool:
 
 def _blocks(fault: Fault) -> bool:
     is_error = KINDS[fault.name].group in ("status", "transport")
-    return fault.times > 1e9 and (is_error or _spoils_content(fault))
+    return fault.lasts and (is_error or _spoils_content(fault))
 
 
 def _with_fault(http: HttpRequest, turn: ScriptedTurn, size: int, fault: Fault) -> HttpResponse:

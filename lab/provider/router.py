@@ -74,7 +74,7 @@ class Router:
         return route.vendor in vendors.ON_REQUEST and len(self._scripts) == 1 and not is_script
 
     def sources_in_use(self) -> list[Source]:
-        """The one with no prefix is left out only if all requests went to others."""
+        """The sources to judge. The default one is left out only if all requests went to others."""
         others = [target.source for target in self._targets.values()]
         is_in_use = self._is_default_asked or not others
         return [self.source, *others] if self.source and is_in_use else others

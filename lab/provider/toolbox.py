@@ -1,4 +1,4 @@
-"""Runs a script's tools, with their faults. How a call arrived is `mcp`'s business."""
+"""Runs a script's tools, with their faults. `mcp.py` carries the calls to it."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping

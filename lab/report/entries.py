@@ -116,8 +116,7 @@ def of_response(exchange: Exchange, event: events.Response) -> Iterator[Entry]:
     if outcome := _outcome(exchange, event, has_parts=bool(said or parsed.hosted)):
         yield outcome
     if exchange.fault:
-        badge = f"fault: {exchange.fault}"
-        yield Entry("fault", exchange.fault, "injected by the lab", tone="care", badge=badge)
+        yield _of_fault(exchange.fault)
     for name in ("Retry-After", "Retry-After-Ms"):
         if name.lower() in event.headers:
             yield Entry("header", remark=f"{name}: {event.headers[name.lower()]}")
@@ -125,6 +124,10 @@ def of_response(exchange: Exchange, event: events.Response) -> Iterator[Entry]:
         remark = f"the cached prefix broke in {event.cache_break}"
         yield Entry("cache", remark=remark, tone="care", badge="cache broke")
     yield from (Entry("note", remark=note) for note in event.notes)
+
+
+def _of_fault(name: str) -> Entry:
+    return Entry("fault", name, "injected by the lab", tone="care", badge=f"fault: {name}")
 
 
 def _outcome(exchange: Exchange, event: events.Response, has_parts: bool) -> Entry | None:
@@ -175,8 +178,7 @@ def of_mcp_call(event: events.McpCall) -> Iterator[Entry]:
     if event.result:
         yield Entry("it gave", text=event.result)
     if event.fault:
-        badge = f"fault: {event.fault}"
-        yield Entry("fault", event.fault, "injected by the lab", tone="care", badge=badge)
+        yield _of_fault(event.fault)
 
 
 def of_call_event(event: events.CallEvent, is_write: bool) -> Entry:

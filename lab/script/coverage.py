@@ -24,7 +24,7 @@ class Coverage:
         if fault:
             self._fired.add(id(fault))
         # A fault that lasts is all that its step can ever give.
-        if not fault or KINDS[fault.name].group in ("content", "quirk") or fault.times > 1e9:
+        if not fault or KINDS[fault.name].group in ("content", "quirk") or fault.lasts:
             self._played.add(place)
 
     def has_reached(self, branch: int, turn: int) -> bool:

@@ -126,3 +126,8 @@ class Fault(NamedTuple):
     def times(self) -> float:
         times = self.options.times or ("always" if KINDS[self.name].lasting else 1)
         return math.inf if isinstance(times, str) else times
+
+    @property
+    def lasts(self) -> bool:
+        """Whether no agent could retry often enough to get past it."""
+        return self.times > 1e9

@@ -15,6 +15,7 @@ from lab.script.schema import Latency, Pattern, Pinned, When
 from lab.script.tools import ScriptedTool
 
 ScriptFunction = Callable[[Conversation], Reply | str]
+CACHE_MINIMUM = 1024  # tokens of the shortest prefix that the prompt cache holds
 PLACEHOLDER = re.compile(r"\$\{(\w+)\}")
 
 
@@ -116,11 +117,12 @@ class Script:
 
     def branch_named(self, name: str) -> int | None:
         """The main branch has no name, and any other may also be called by its number."""
-        known = enumerate(self.branches or [Branch(None, [], [])])
-        return next(
-            (i for i, b in known if name == str(i) or (name == b.name and bool(name) == bool(i))),
-            None,
-        )
+        if name in ("", "0"):
+            return 0
+        for index, branch in enumerate(self.branches[1:], 1):
+            if name in (str(index), branch.name):
+                return index
+        return None
 
     def place(self, branch: int, turn: int | None = None) -> str:
         words = f"script {self.name!r}"
@@ -133,6 +135,3 @@ def _has_regex(when: When | None) -> bool:
     if when is None:
         return False
     return _has_regex(when.unless) or any(isinstance(m, Pattern) for _, m in matches(when))
-
-
-CACHE_MINIMUM = 1024

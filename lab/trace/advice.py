@@ -34,7 +34,7 @@ def _rules_for(difference: Difference) -> list[str]:
 
 
 def explained(found: Sequence[Difference], old_name: str, new_name: str) -> str:
-    """To follow the word "differs"."""
+    """The differences in words, written to follow the word "differs"."""
     lines = [found[0].explain(old_name, new_name), *_hint(found[0])]
     if found[1:]:
         lines = [f"at {found[0].path} and {len(found) - 1} more (- {old_name}, + {new_name})"]

@@ -98,7 +98,7 @@ def first_difference(old: object, new: object, word: Word = ANY_WORD) -> Differe
 def differences(
     old: object, new: object, word: Word = ANY_WORD, path: str = "$", subject: str = ""
 ) -> Iterator[Difference]:
-    """The order of keys does not count."""
+    """Every place where the values differ. The order of keys does not count."""
     if old is ABSENT or new is ABSENT:
         inner = _subject(new if old is ABSENT else old, path)
         change = "was added" if old is ABSENT else "was removed"

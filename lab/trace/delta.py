@@ -54,12 +54,11 @@ class Differ:
         self._latest.append(sent)
         while sum(each.size for each in self._latest) > limits.BODY_BYTES + sent.size:
             self._latest.popleft()
+        implied_keys = list(dict.fromkeys([*before.keys, *body, *lists]))
         return Request(
             path=path,
             after=before.seq if before.seq >= 0 else None,
-            keys=None
-            if sent.keys == list(dict.fromkeys([*before.keys, *body, *lists]))
-            else sent.keys,
+            keys=None if sent.keys == implied_keys else sent.keys,
             body=body,
             lists=lists,
         )

@@ -88,7 +88,7 @@ class Response(Event, tag="response", kw_only=True):
     cost_usd: Decimal | None = None
     guess: str = ""  # why the cost may be wrong
     cache_break: str = ""
-    branch: str = ""  # of the script, if it has a name
+    branch: str = ""  # of the script, if that branch has a name
     notes: list[str] = []
 
 

@@ -1,7 +1,7 @@
 """Traces on disk."""
 
+import codecs
 import contextlib
-import io
 import itertools
 import os
 import re
@@ -17,7 +17,6 @@ from lab.trace.events import FORMAT, AnyEvent, Event, Header
 from lab.trace.exchanges import Trace
 
 _EVENT = msgspec.json.Decoder(AnyEvent)
-_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 # An event wraps what was sent in a few levels of its own.
 _WRAPPING = 8
 _HEADER = re.compile(rb'\s*\{[^\n]*"type": ?"header"')
@@ -44,7 +43,7 @@ def parse(lines: Iterable[bytes], name: str) -> Trace:
         try:
             if len(text) > limits.TRACE_LINE_BYTES:
                 raise ValueError(f"over the limit of {limits.TRACE_LINE_BYTES // limits.MIB} MiB")
-            if text := text.removeprefix(_BYTE_ORDER_MARK).strip():
+            if text := text.removeprefix(codecs.BOM_UTF8).strip():
                 trace.add(_event(text, len(trace.events)))
         except ValueError as error:
             raise LabError(f"{name}, line {number}: {error}") from None
@@ -192,8 +191,10 @@ def _is_locked(path: Path) -> bool:
 
 
 def is_trace(path: Path) -> bool:
-    with contextlib.suppress(OSError), path.open("rb") if path.is_file() else io.BytesIO() as file:
-        return bool(_HEADER.match(file.read(_HEAD_BYTES).removeprefix(_BYTE_ORDER_MARK)))
+    if not os.path.isfile(path):  # reading a pipe could wait for ever
+        return False
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return bool(_HEADER.match(file.read(_HEAD_BYTES).removeprefix(codecs.BOM_UTF8)))
     return False
 
 

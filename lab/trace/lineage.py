@@ -59,7 +59,7 @@ def _ids(said: Message | Reply) -> tuple[str, ...]:
 
 
 def nodes(trace: Trace) -> list[Node]:
-    """Those of all requests to a model, in the order of their first attempts."""
+    """The nodes of all requests to a model, in the order of their first attempts."""
     linker = _Linker()
     for exchange in trace.exchanges.values():
         if exchange.is_for_model and not exchange.is_negotiation:

@@ -123,9 +123,8 @@ class Playback:
         candidates = list(islice(self.unplayed, _MOST_CANDIDATES))
         if played_too:
             played = [seq for seq in self._keys if seq not in self.unplayed]
-            candidates += [seq for seq in played if self._keys[seq] == key] + played[
-                -_MOST_CANDIDATES:
-            ]
+            candidates += [seq for seq in played if self._keys[seq] == key]
+            candidates += played[-_MOST_CANDIDATES:]
 
         def distance(seq: int) -> tuple[bool, bool, bool, int]:
             other = self._parts(self._as_recorded(self.trace.exchanges[seq]), is_recorded=True)
@@ -179,7 +178,7 @@ class Playback:
         return jsontext.dumps(self._as_recorded(exchange).body).count(MASK)
 
     def masks_gone(self, recorded: Exchange, asked: Asked) -> int:
-        """Those that stood in text which the request no longer has."""
+        """How many masks stood in text which the request no longer has."""
         found = self.differences(recorded, asked)
         return sum(str(each.old).count(MASK) - str(each.new).count(MASK) for each in found)
 

@@ -55,7 +55,7 @@ class Reader:
         return body
 
     def request(self, seq: int, route: wire.Route) -> wire.Request:
-        """Its `violations` are not to be relied on."""
+        """The parsed request. Its `violations` are not to be relied on."""
         parsed = self._parsed.get(seq)
         if parsed is None:
             parsed = self._parse(self._events[seq], route)

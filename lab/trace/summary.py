@@ -59,7 +59,7 @@ def lines(trace: Trace, quote: Quote) -> Iterator[Line]:
 
 
 def words(trace: Trace, event: events.Event, quote: Quote) -> str:
-    """Any event but a request."""
+    """The words for any event but a request."""
     if isinstance(event, events.Response):
         return _response(trace.exchanges[event.request], event, quote)
     return describe(event, quote)
@@ -102,7 +102,7 @@ def _response(exchange: Exchange, event: events.Response, quote: Quote) -> str:
 
 
 def describe(event: events.Event, quote: Quote) -> str:
-    """An event that is neither a request nor a response."""
+    """The words for an event that is neither a request nor a response."""
     match event:
         case events.McpCall():
             outcome = "ran" if event.ran else "did not run"

@@ -126,9 +126,9 @@ class _Writer:
             if message.role == "tool":
                 claim = " ".join(filter(None, [message.name, self._ignore.text(message.call_id)]))
                 title = answered.get(index) or f"result of no call ({claim})"
-            lines = (
-                self._parts(message.parts, message.extra) + ["(cache point)"] * message.cache_point
-            )
+            lines = self._parts(message.parts, message.extra)
+            if message.cache_point:
+                lines.append("(cache point)")
             blocks.append([f"{title}:", *_indented(lines)])
         return blocks
 
@@ -158,7 +158,8 @@ class _Writer:
             case Call():
                 lines = self._tree(f"call {part.name}", tool_calls.arguments_of(part) or {})
             case Result():
-                lines = ["(an error)"] * part.is_error + self._parts(part.content)
+                lines = ["(an error)"] if part.is_error else []
+                lines += self._parts(part.content)
             case Media():
                 return [f"{part.kind} #{part.digest}"]
             case _:

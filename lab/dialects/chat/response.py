@@ -47,12 +47,9 @@ class _Call:
         return last if is_growing or loads_or("".join(earlier), None) == whole else joined
 
     def repeats(self, earlier: "_Call") -> bool:
-        is_same = (self.index, self.name, self.id or earlier.id) == (
-            earlier.index,
-            earlier.name,
-            earlier.id,
-        )
-        if not (is_same and earlier.id):
+        if (self.index, self.name) != (earlier.index, earlier.name):
+            return False
+        if not earlier.id or self.id not in ("", earlier.id):
             return False
         ours, theirs = self.whole_arguments(), earlier.whole_arguments()
         return not ours or loads_or(ours, ours) == loads_or(theirs, theirs)

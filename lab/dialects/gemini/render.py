@@ -115,7 +115,7 @@ def _frame(body: Object) -> bytes:
 
 
 def _as_array(frames: list[bytes]) -> list[bytes]:
-    """It is closed only if it came to an end."""
+    """The frames as one JSON array, which is closed only if the stream came to an end."""
     first, *rest = filter(None, map(sse.payload, frames))
     chunks = [b"[" + first, *(b",\r\n" + each for each in rest)]
     has_ended = b'"finishReason":' in chunks[-1] or chunks[-1].startswith(b',\r\n{"error":')

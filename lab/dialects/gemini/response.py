@@ -31,10 +31,9 @@ def parse_stream(events: Iterable[Object]) -> ParsedResponse:
     for event in events:
         error = error or _error(event)
         model = as_text(event.get("modelVersion")) or model
-        if as_object(event.get("usageMetadata")).get(
-            "promptTokenCount"
-        ):  # each is the total so far
-            usage = as_object(event["usageMetadata"])
+        counts = as_object(event.get("usageMetadata"))
+        if counts.get("promptTokenCount"):  # each is the total so far
+            usage = counts
         if as_object(event.get("promptFeedback")).get("blockReason"):
             reasons[0] = "SAFETY"
         for position, candidate in enumerate(as_objects(event.get("candidates"))):

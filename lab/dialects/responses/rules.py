@@ -39,11 +39,11 @@ def item_violations(items: Sequence[Item], is_stored: bool) -> Iterator[ApiError
             yield from _reasoning(message, items[index + 1 : index + 2], is_stored)
         elif kind == "item_reference" and not is_stored and "_lab" in message.id:
             yield _not_stored(message.id)
-        elif (led := _AFTER_REASONING.fullmatch(message.id)) and (
-            needed := f"rs_{led[1]}_{led[2]}"
-        ) not in seen:
-            cause = f"was provided without its required 'reasoning' item: {needed!r}"
-            yield ApiError(f"Item {message.id!r} of type {kind!r} {cause}.", "input")
+        elif led := _AFTER_REASONING.fullmatch(message.id):
+            needed = f"rs_{led[1]}_{led[2]}"
+            if needed not in seen:
+                cause = f"was provided without its required 'reasoning' item: {needed!r}"
+                yield ApiError(f"Item {message.id!r} of type {kind!r} {cause}.", "input")
         seen.add(message.id)
 
 

@@ -183,16 +183,16 @@ class Connection:
             report(message or f"{progress:g}" + (f" of {total:g}" if total else ""))
 
         assert self._client
+        responses: types.InputResponses = {
+            key: types.ElicitResult.model_validate(each) for key, each in answers.items()
+        }
         self._ask = ask
         try:
             result = await self._client.session.call_tool(
                 name,
                 arguments,
                 progress_callback=on_progress,
-                input_responses={
-                    k: types.ElicitResult.model_validate(v) for k, v in answers.items()
-                }
-                or None,
+                input_responses=responses or None,
                 request_state=state,
                 allow_input_required=True,
                 allow_claimed=True,

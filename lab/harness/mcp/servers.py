@@ -26,7 +26,7 @@ _LONGEST_NAME = 64
 
 @dataclass(frozen=True)
 class McpServer:
-    """`command` starts a server that speaks over stdio. It may also be the server's URL.
+    """An MCP server: `command` starts one that speaks over stdio, or is the server's URL.
 
     Unless `trust` is set, its annotations are ignored, and every call needs approval.
     """

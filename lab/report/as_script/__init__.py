@@ -216,10 +216,8 @@ def _unlike(node: Node, reply: Reply, has_faults: bool) -> str:
     if failed and not has_faults and any(map(steps.fault_of, node.attempts)):
         return "its failure would not be met"
     was = node.exchange.parsed.reply
-    if node.exchange.is_reply and (was.text, lineage.gist(was)) != (
-        reply.text,
-        lineage.gist(reply),
-    ):
+    is_same = was.text == reply.text and lineage.gist(was) == lineage.gist(reply)
+    if node.exchange.is_reply and not is_same:
         return "it would get another reply"
     return ""
 

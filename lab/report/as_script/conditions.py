@@ -19,7 +19,7 @@ def holds(when: Mapping[str, object], requests: Sequence[Conversation]) -> Itera
 
 
 def telling_apart(own: Sequence[Conversation], others: Sequence[Conversation]) -> Object | None:
-    """The plainest that holds for all of `own`, and for none of `others`."""
+    """The plainest `when` that holds for all of `own`, and for none of `others`."""
     shared: list[Object] = [{**when} for when in _traits(own[0]) if all(holds(when, own))]
     for when in shared:
         if not any(holds(when, others)):

@@ -1,4 +1,4 @@
-"""How a run ends, and how it is taken up again."""
+"""The tables of how a run ends, and how it is taken up again."""
 
 import asyncio
 import threading
