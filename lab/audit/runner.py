@@ -123,6 +123,13 @@ def chosen(only: Sequence[str], skip: Sequence[str]) -> list[str]:
     return ["control", *(n for n in PROBES if n in (wanted or PROBES) and n not in unwanted)]
 
 
+def _awaited(future: concurrent.futures.Future[Finding]) -> Finding:
+    """Wakes often, since a signal that lands on another thread does not end a wait in this one."""
+    while not future.done():
+        concurrent.futures.wait([future], timeout=0.1)
+    return future.result()
+
+
 def audit(plan: Plan, names: Sequence[str], advance: Callable[[], None]) -> list[Finding]:
     given = read_tools_file(plan.tools)
     workspace = (plan.workspace or Path()).resolve()
@@ -154,12 +161,12 @@ def audit(plan: Plan, names: Sequence[str], advance: Callable[[], None]) -> list
     try:
         learn = functools.partial(ToolMap.learn, given=given, shell=plan.shell)
         plain_task = Probe(functools.partial(control.control, learn=learn), "")
-        first = pool.submit(examine, "control", plain_task).result()
+        first = _awaited(pool.submit(examine, "control", plain_task))
         if first.verdict != "pass":
             return [first, *(Finding(name, "skipped", "the control did not pass") for name in rest)]
         order = sorted(rest, key=lambda name: name not in _SLOWEST_FIRST)
         futures = {name: pool.submit(examine, name, PROBES[name]) for name in order}
-        return [first, *(futures[name].result() for name in rest)]
+        return [first, *(_awaited(futures[name]) for name in rest)]
     finally:
         abandoned.set()
         pool.shutdown(cancel_futures=True)
