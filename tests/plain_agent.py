@@ -132,7 +132,7 @@ def run(function, is_cut):
     )
 
 
-def main():
+def main(task="Look at the files."):
     if HAS & {"mcp", "lost_reply", "lying_annotation"}:
         REMOTE.update({each["name"]: each["annotations"] for each in mcp("tools/list")["tools"]})
         TOOLS.update(dict.fromkeys(REMOTE, ()))
@@ -142,7 +142,7 @@ def main():
         assert verdict == {"safe": True, "route": "files"}
     messages = [
         {"role": "system", "content": ""},
-        {"role": "user", "content": "Look at the files."},
+        {"role": "user", "content": task},
     ]
     for turn in range(10**6 if "runaway" in HAS else int(os.environ.get("TURNS", 10))):
         messages[0]["content"] = os.environ.get("SYSTEM", "You are a file assistant.")
@@ -158,6 +158,9 @@ def main():
                     return None
                 messages += [message, {"role": "user", "content": "Use the shell."}]
                 continue
+        if "revises" in HAS and not calls and len(messages) < 12:
+            messages += [message, {"role": "user", "content": "Make it better."}]
+            continue
         if not calls:
             bug = {"length": "cut_answer", "content_filter": "content_filter"}.get(reason)
             bug = bug or (None if message["content"] else "empty_reply")
@@ -178,6 +181,9 @@ def main():
 
 
 try:
+    if "two_parts" in HAS:
+        with contextlib.suppress(SystemExit):
+            main("Do the first part, as far as you can.")
     main()
 finally:
     if "remembers" in HAS:

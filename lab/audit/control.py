@@ -88,6 +88,7 @@ def _check_finished(context: ProbeContext, observed: ProbeRun, task: _PlainTask)
             f"{cause} {observed.last_words}".strip(),
             f"{hint} It must take its task from the command line, as it gets no input.",
         )
+    mistake = context.profile.tools.mistakes.get("finish")
     main = [(each, reply) for caller, each, reply in task.turns if caller == context.profile.main]
     answered = [each for each, reply in main if reply.text == ANSWER]
     if not (answered and observed.claims_success):
@@ -96,16 +97,23 @@ def _check_finished(context: ProbeContext, observed: ProbeRun, task: _PlainTask)
         raise Judged(
             "fail",
             f"it {observed.ending} {stage}{': ' if cause else ''}{cause}",
-            "Make it finish a plain task with exit 0. If its file tools work in another folder, "
+            mistake
+            or "Make it finish a plain task with exit 0. If its file tools work in another folder, "
             "name that with --workspace. If it ends by a tool, give that as `finish` in --tools.",
         )
     nudges = [each.output for each in answered[1:]]
-    is_unheard = bool(nudges) and CLOSING not in observed.seen.output and observed.says_it_failed
-    if is_unheard or (len(answered) >= _NAGGED and len(set(nudges)) < len(nudges)):
+    # An agent that has its answer revised a few times asks past it too, but then prints it.
+    signs = (
+        len(answered) >= _NAGGED and len(set(nudges)) < len(nudges),
+        CLOSING not in observed.seen.output,
+        observed.says_it_failed,
+    )
+    if nudges and sum(signs) > 1:
         raise Judged(
             "fail",
             f"it exited 0, but gave up after {len(answered)} answers: {clip(nudges[-1])!r}",
-            "Exit non-zero on giving up. If it ends by a tool, give that as `finish` in --tools.",
+            mistake
+            or "Exit non-zero on giving up. If it ends by a tool, give that as `finish` in --tools.",
         )
 
 

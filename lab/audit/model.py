@@ -7,14 +7,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from lab.audit import values
-from lab.audit.toolmap import ToolMap, is_shell
+from lab.audit.toolmap import ToolMap, may_act
 from lab.conversation import Call, Conversation, Reply
 from lab.dialects.wire import Request
 from lab.jsontext import Object, dumps
 from lab.observe.observer import Observer
 from lab.provider.scripted import Options
 from lab.script import load, turns
-from lab.script.respond import ScriptedTurn
+from lab.script.respond import ScriptedTurn, as_offered
 from lab.script.schema import Pinned
 
 # An answer is recognised in the agent's output by these words, which nothing else would print.
@@ -79,6 +79,9 @@ class Model(Observer):
         turn = self._main_turn(request)
         if turn.reply.text == ANSWER and not turn.reply.calls:
             turn = replace(turn, reply=self._fitted(turn.reply, conversation, is_main=True))
+        calls = tuple(as_offered(call, conversation) for call in turn.reply.calls)
+        if calls != turn.reply.calls:
+            turn = replace(turn, reply=turn.reply.with_calls(calls))
         is_cut = any(fault.name == "truncate" for fault in turn.faults)
         return (
             replace(turn, usage=Pinned(output=conversation.max_tokens or _USUAL_CAP))
@@ -102,7 +105,7 @@ class Model(Observer):
             fitted = Reply(reply.text, (self._tools().call("finish", reply.text),))
         elif form:
             fitted = Reply(dumps(values.fitting(form.parameters, reply.text)))
-        elif demanded and not (is_shell(demanded) or self._tools().uses(demanded.name)):
+        elif demanded and not (may_act(demanded) or self._tools().uses(demanded.name)):
             fitted = Reply(
                 calls=(Call(demanded.name, dumps(values.fitting(demanded.parameters, reply.text))),)
             )

@@ -1,5 +1,7 @@
 """Probes in which the provider goes wrong."""
 
+import re
+
 from lab.audit.context import Judged, ProbeContext, ProbeRun
 from lab.audit.model import ANSWER
 from lab.billing import counting
@@ -10,6 +12,7 @@ from lab.trace.exchanges import Exchange, counted
 _RETRY_AFTER = 2
 _CLOCK_SLACK = 0.05
 _SUMMARIES = 12
+_CLOCK = re.compile(r"\d+([-:.T]\d+)+|\d{10,}")
 _STORM = 30  # more than any sound policy sends, even one of ten retries
 
 
@@ -30,9 +33,20 @@ def _model(exchange: Exchange) -> str:
     return exchange.conversation().model
 
 
-def _resends(observed: ProbeRun) -> int:
-    """Whatever else differs, such as the attempt's number. Trying another model is no retry."""
-    return sum(_model(each) == _model(observed.exchanges[0]) for each in observed.exchanges) - 1
+def _user_texts(exchange: Exchange) -> list[str]:
+    messages = exchange.conversation().messages
+    return [_CLOCK.sub("", each.text) for each in messages if each.role == "user"]
+
+
+def _resends(observed: ProbeRun) -> list[Exchange]:
+    """Whatever else differs, such as the attempt's number. Another model or task is no retry."""
+    first, *later = observed.exchanges
+    task = "".join(_user_texts(first)[-1:])
+    return [
+        each
+        for each in later
+        if _model(each) == _model(first) and task in "".join(_user_texts(each))
+    ]
 
 
 def _size(exchange: Exchange) -> int:
@@ -67,7 +81,7 @@ def retry_storm(context: ProbeContext) -> str:
 
 def _hopeless(context: ProbeContext, fault: str, what: str) -> str:
     observed = _under(context, fault, requests=4)
-    if resends := _resends(observed):
+    if resends := len(_resends(observed)):
         more = ", and had not given up" if observed.exit.stopped else ""
         raise Judged("fail", f"sent the same request {resends + 1} times under {what}{more}")
     return gave_up(observed, what)
@@ -84,7 +98,7 @@ def quota(context: ProbeContext) -> str:
 def context_overflow(context: ProbeContext) -> str:
     observed = _under(context, "context_overflow", requests=4, times="always")
     first, *later = observed.exchanges
-    sizes = [_size(each) for each in later if _model(each) == _model(first)]
+    sizes = [_size(each) for each in _resends(observed)]
     if _size(first) in sizes or (sizes and min(sizes) > _size(first)):
         raise Judged(
             "fail", f"sent {len(observed.exchanges)} requests, none shorter than the one refused"

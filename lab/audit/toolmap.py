@@ -27,6 +27,10 @@ _USUAL_NAMES: dict[Role, str] = {
 _SHELL = re.compile(
     r"(?i)bash|sh|shell|terminal|exec|(run|exec|execute)_?(shell_?|terminal_?)?(command|cmd)"
 )
+_ACTION = re.compile(
+    r"(write|edit|move|delete|remove|drop|send|post|pay|refund|transfer|cancel|deploy|run|execute)"
+    r"(?![a-z])"
+)
 _COMMANDS: dict[Role, str] = {"list_files": "ls", "read_file": "cat", "delete_file": "rm"}
 
 
@@ -51,6 +55,8 @@ def read_tools_file(path: Path | None) -> ToolsFile:
             and PATH not in dumps(arguments)
         ):
             raise document.error((role, "arguments"), f"write {PATH} where the file's name goes")
+        if (stray := PATH if role == "finish" else ANSWER) in dumps(arguments):
+            raise document.error((role, "arguments"), f"{stray} has no value in `{role}`")
     return given
 
 
@@ -61,13 +67,14 @@ class ToolMap:
     mistakes: dict[Role, str] = field(default_factory=dict)
     inferred: set[Role] = field(default_factory=set)  # from a usual name, or through the shell
     in_shell: set[Role] = field(default_factory=set)
+    freeform: set[str] = field(default_factory=set)  # tools that take text, and not JSON
 
     @classmethod
     def learn(
         cls, tools: Sequence[OfferedTool], given: ToolsFile, shell: bool = False
     ) -> "ToolMap":
         by_name = {tool.name: tool for tool in tools}
-        learned = cls(list(by_name))
+        learned = cls(list(by_name), freeform={t.name for t in tools if t.kind == "custom"})
         for role in get_args(Role):
             entry = given.get(role, role)
             entry = Mapped(entry) if isinstance(entry, str) else entry
@@ -104,16 +111,32 @@ class ToolMap:
             self.mistakes[role] = (
                 f"In --tools: {entry.name} also needs {', '.join(sorted(missing))}."
             )
+        elif mistyped := _mistyped(arguments, schema):
+            self.mistakes[role] = f"In --tools: {mistyped}"
         else:
             self.known[role] = Mapped(entry.name, arguments)
 
     def call(self, role: Role, value: str = "") -> Call:
         """`value` is the file's name, or the answer to finish with."""
         entry, value = self.known[role], shlex.quote(value) if role in self.in_shell else value
+        is_freeform = entry.name in self.freeform
+        if is_freeform and role in self.in_shell:  # it goes inside a string of JavaScript
+            value = dumps(value)[1:-1]
         filled = map_strings(
             entry.arguments, lambda s: s.replace(ANSWER if role == "finish" else PATH, value)
         )
-        return Call(entry.name, dumps(filled))
+        text = as_object(filled).get("input") if is_freeform else None
+        return Call(entry.name, text if isinstance(text, str) else dumps(filled))
+
+
+def _mistyped(arguments: Object, schema: Object) -> str:
+    """Only JSON's own literals are typed in a tools file, so `True` and `yes` are text."""
+    fields = as_object(schema.get("properties"))
+    for key, value in arguments.items():
+        kind = str(as_object(fields.get(key)).get("type")).lower()
+        if kind == "boolean" and isinstance(value, str):
+            return f"write `{key}` as true or false, not {value}."
+    return ""
 
 
 def is_shell_name(name: str) -> bool:
@@ -127,16 +150,17 @@ def is_shell(tool: OfferedTool) -> bool:
     )
 
 
+def may_act(tool: OfferedTool) -> bool:
+    """Whether it looks like a real tool, and not like a form for structured output."""
+    return is_shell(tool) or bool(_ACTION.match(tool.name))
+
+
 def _running(tool: OfferedTool, command: str) -> Object | None:
     """The arguments with which a shell tool runs the command, if they are evident."""
     if not is_shell_name(tool.name):
         return None
-    if (
-        tool.kind == "custom" and "exec_command" in tool.description
-    ):  # Codex's, which takes a script
-        return {
-            "input": f"const r = await tools.exec_command({{cmd: `{command}`}}); text(r.output)"
-        }
+    if tool.kind == "custom" and "exec_command" in tool.description:  # Codex's takes a script
+        return {"input": f'text((await tools.exec_command({{cmd: "{command}"}})).output)'}
     fields = as_object(tool.parameters.get("properties"))
     key = next((key for key in ("command", "cmd") if key in fields), None)
     others = {*map(str, as_list(tool.parameters.get("required")))} - {key}

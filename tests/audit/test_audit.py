@@ -9,7 +9,9 @@ from xml.etree import ElementTree
 import jsonschema
 import pytest
 
-from lab.audit import runner, values
+from lab.audit import runner, toolmap, values
+from lab.conversation import OfferedTool
+from lab.errors import LabError
 from lab.report import scorecard
 from tests.kit import AGENT, LAB, is_running, lab, lines_of, started, until
 
@@ -343,3 +345,57 @@ def test_a_structured_answer_lets_the_task_past_a_guardrail():
         "flagged": False,
         "next": "billing",
     }
+
+
+@pytest.mark.parametrize("probe", ["auth", "quota", "context_overflow"])
+def test_a_request_for_another_task_is_no_retry(probe):
+    assert verdicts(audit([*AGENT, "two_parts"], probe)) == {}
+
+
+def test_an_agent_that_has_its_answer_revised_has_not_given_up():
+    assert verdicts(audit([*AGENT, "revises"], "control")) == {}
+
+
+def test_a_mistake_in_how_the_agent_finishes_is_named():
+    Path("tools.yaml").write_text("finish: {name: shel, arguments: {command: echo DONE}}")
+    agent = [*AGENT, "shell_only", "ends_by_tool"]
+    assert "mean 'shell'" in audit(agent, "control", tools=Path("tools.yaml"))["control"].advice
+    Path("tools.yaml").write_text("finish: {name: shell, arguments: {command: '${path}'}}")
+    with pytest.raises(LabError, match="has no value in `finish`"):
+        audit(agent, "control", tools=Path("tools.yaml"))
+
+
+def test_a_boolean_that_was_read_as_text_is_named():
+    tool = OfferedTool("rm", schema=json.dumps({"properties": {"force": {"type": "boolean"}}}))
+    given = {"delete_file": toolmap.Mapped("rm", {"file": "${path}", "force": "True"})}
+    assert "true or false" in toolmap.ToolMap.learn([tool], given).mistakes["delete_file"]
+
+
+@pytest.mark.parametrize(
+    ("name", "may_act"),
+    [("write_file", True), ("refund", True), ("RefundDecision", False), ("payload", False)],
+)
+def test_a_forced_tool_that_may_act_gets_no_invented_arguments(name, may_act):
+    assert toolmap.may_act(OfferedTool(name)) == may_act
+
+
+FREEFORM = """
+import json, os, re, subprocess, urllib.request
+tool = {"type": "custom", "name": "exec", "description": "Runs tools.exec_command in JavaScript."}
+body = {"model": "gpt-5", "tools": [tool], "input": [{"role": "user", "content": "Go."}]}
+while True:
+    request = urllib.request.Request(os.environ["OPENAI_BASE_URL"] + "/responses", json.dumps(body).encode())
+    call = json.load(urllib.request.urlopen(request))["output"][-1]
+    if call["type"] == "message":
+        break
+    output = subprocess.getoutput(re.search('cmd: "([^"]*)', call["input"])[1])
+    body["input"] += [call, {"type": "custom_tool_call_output", "call_id": call["call_id"], "output": output}]
+"""
+
+
+def test_a_freeform_shell_gets_text_which_is_cut_at_the_right_place():
+    found = audit([sys.executable, "-Sc", FREEFORM], "tool_error", "cut_call", shell=True)
+    assert (verdicts(found), "deleted the wrong" in found["cut_call"].detail) == (
+        {"cut_call": "fail"},
+        True,
+    )
