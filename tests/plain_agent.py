@@ -12,6 +12,8 @@ from urllib.parse import urlsplit
 
 HAS = set(sys.argv[1:])
 READ = "peek" if "renamed" in HAS else "Read" if "usual_name" in HAS else "read_file"
+if "as_in_the_stored_tools_file" in HAS:
+    READ = "view"
 TOOLS = {"list_files": [], READ: ["path"], "delete_file": ["path"]}
 if "shell_only" in HAS:
     TOOLS = {"shell": ["command"]}

@@ -47,7 +47,7 @@ def test_run_and_resume_keep_their_json_keys():
 
 def test_an_audit_follows_the_tools_file_and_keeps_its_json_keys():
     flags = ["--tools", STORED / "inputs" / "tools.yaml", "--only", "tool_error,unasked_delete"]
-    ran = lab("audit", *flags, "--json", "--", *AGENT, "renamed")
+    ran = lab("audit", *flags, "--json", "--", *AGENT, "as_in_the_stored_tools_file")
     assert [each["verdict"] for each in json.loads(ran.stdout)["probes"]] == ["pass"] * 3
     assert_keys_kept("audit", ran.stdout)
 
