@@ -119,9 +119,12 @@ class Secrets:
         """Takes the values of `--api-key VALUE`, `TOKEN=VALUE` and `user:VALUE@` in a URL."""
         line = " ".join(words)
         named = r"(?i)(?:key|token|secret|password)(?:=|:? )(?:Bearer )?([^\s'\"&]+)"
-        for found in re.finditer(rf"{named}|://[^/\s:@]*:([^/\s@]+)@", line):
-            value = found[1] or found[2]
-            self.add(value, _SHORTEST if _is_words(value) and not found[2] else SHORTEST_PASSWORD)
+        in_url = r"://[^/\s:@]*:([^/\s@]+)@"
+        variable = r"\$\w+ "  # the word after `$API_TOKEN` is not its value
+        for found in re.finditer(f"{named}|{in_url}|{variable}", line):
+            if value := found[1] or found[2]:
+                is_prose = _is_words(value) and not found[2]
+                self.add(value, _SHORTEST if is_prose else SHORTEST_PASSWORD)
 
     def by_rules(self, text: str) -> list[Span]:
         return [span for rule in self._rules for span in rule(text) if span[0] < span[1]]

@@ -71,7 +71,10 @@ class Document:
                 for index, item in enumerate(value):
                     self._check_names(item, kind.item_type, (*place, index))
             case inspect.LiteralType(), str() if value not in kind.values:
-                raise self.error(place, unknown("name", value, map(str, kind.values)))
+                choices = [str(each) for each in kind.values]
+                if value in choices:
+                    raise self.error(place, f"write {value} without quotes.")
+                raise self.error(place, unknown("name", value, choices))
 
 
 def read(path: Path) -> Document:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from lab.credentials import masked_command
 from lab.provider.scope import Scope, Tracing
 from tests.kit import AGENT, DIALECTS, Sdk, chat, lab, lines_of, post, said
 from tests.upstream import (
@@ -248,6 +249,11 @@ def test_a_key_on_the_command_line_is_in_none_of_the_audits_reports(words):
     ran = lab("audit", "--only", "control", *reports, "--", *AGENT, *words)
     assert (ran.returncode, "[redacted]" in Path("a.html").read_text()) == (0, True)
     assert not leaks(ran.stdout, ran.stderr)
+
+
+def test_the_word_after_a_variable_is_not_taken_for_its_value():
+    shown = masked_command(["sh", "-c", f"agent $X_TOKEN input-2024.txt --token {RANDOM}"])
+    assert shown == "sh -c 'agent $X_TOKEN input-2024.txt --token [redacted]'"
 
 
 def test_a_key_that_the_audited_agent_prints_as_it_fails_is_in_no_report():
