@@ -3,12 +3,15 @@
 import asyncio
 import concurrent.futures
 import contextvars
+import gc
 import sys
 import threading
 from collections.abc import Callable
+from types import FrameType
 from typing import TypeVar
 
 T = TypeVar("T")
+_pausing_collector = threading.Lock()
 
 
 def start(work: Callable[[], T]) -> concurrent.futures.Future[T]:
@@ -30,9 +33,21 @@ async def in_thread(work: Callable[[], T]) -> T:
     return await asyncio.wrap_future(start(work))
 
 
+def _frames() -> dict[int, FrameType]:
+    """Before 3.11.9, Python deadlocks if it collects garbage while it lists the frames."""
+    with _pausing_collector:
+        was_on = gc.isenabled()
+        gc.disable()
+        try:
+            return sys._current_frames()
+        finally:
+            if was_on:
+                gc.enable()
+
+
 def busy() -> set[threading.Thread]:
     """The threads that are alive, but for those of a pool that wait for work."""
-    frames = sys._current_frames()
+    frames = _frames()
     return {
         thread
         for thread in threading.enumerate()

@@ -113,7 +113,7 @@ def _check_finished(context: ProbeContext, observed: ProbeRun, task: _PlainTask)
             "fail",
             f"it exited 0, but gave up after {len(answered)} answers: {clip(nudges[-1])!r}",
             mistake
-            or "Exit non-zero on giving up. If it ends by a tool, give that as `finish` in --tools.",
+            or "Exit non-zero on giving up. If it ends by a tool, make that `finish` in --tools.",
         )
 
 

@@ -233,3 +233,8 @@ def test_a_case_does_not_pass_because_another_rule_is_broken():
     check = "test ! -e twice || exit 127; test ! -e once || touch twice; touch once"
     case = case_file("check", "refund#0:lost_reply")
     assert explore("--case", case, "--check", check, bug="resends a write").returncode == 3
+
+
+def test_a_quoted_number_is_not_called_a_misspelling_of_itself():
+    Path("case.yaml").write_text('{format: "1"}')
+    assert "write 1 without quotes" in lab("explore", "--case", "case.yaml", "--", "true").stderr
