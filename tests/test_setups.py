@@ -180,7 +180,8 @@ def test_every_package_that_the_lab_imports_is_declared():
 
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
-    declared = set(map(normal, project["dependencies"] + extras["pytest"] + extras["dask"]))
+    optional = extras["pytest"] + extras["mcp"] + extras["dask"]
+    declared = set(map(normal, project["dependencies"] + optional))
     imported = set()
     for path in (ROOT / "lab").rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_bytes())):
