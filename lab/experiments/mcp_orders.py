@@ -35,7 +35,12 @@ async def _killed_and_resumed(experiment: ExperimentContext, scope: Scope) -> Re
     source.tools.holds_tasks = True
     flags = ("--mcp", f"shop={scope.mcp_url}", "--trust", "shop")
     child, run_id = await experiment.start("run", TASK, *flags)
-    while child.returncode is None and not experiment.events(run_id, events.TaskStarted):
+
+    def has_task() -> bool:
+        # The journal is sure to have its first lines only once the model has been asked.
+        return bool(scope.requests and experiment.events(run_id, events.TaskStarted))
+
+    while child.returncode is None and not has_task():
         await asyncio.sleep(0.01)
     child.kill()
     await child.communicate()
