@@ -21,6 +21,7 @@ from tests.kit import ROOT, lab
 every_page = pytest.mark.parametrize("page", generated.PAGES, ids=lambda page: page.name)
 
 
+@pytest.mark.long
 @every_page
 def test_the_examples_run(testbed, url, page):
     """A block that starts with a file's name is that file. Blocks marked `sh` are run."""

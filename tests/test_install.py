@@ -4,11 +4,13 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
 from hatchling.builders.wheel import WheelBuilder
 
 from tests.kit import ROOT
 
 
+@pytest.mark.long
 def test_the_wheel_holds_all_that_the_command_needs(tmp_path):
     [wheel] = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
     with zipfile.ZipFile(wheel) as archive:

@@ -31,6 +31,7 @@ def run(project, *flags):
     return project.runpytest_subprocess("-p", "no:hypothesispytest", "-p", "no:anyio", *flags)
 
 
+@pytest.mark.long
 def test_sync_and_async_tests_under_xdist_with_a_client_made_at_import_time(project):
     project.makeini("[pytest]\nlab_env = true\nasyncio_mode = auto")
     project.makeconftest("import agent")
@@ -50,6 +51,7 @@ def test_sync_and_async_tests_under_xdist_with_a_client_made_at_import_time(proj
     run(project, "-n", "2").assert_outcomes(passed=7)
 
 
+@pytest.mark.long
 def test_what_the_agent_swallowed_fails_the_test_and_says_why(project):
     project.makepyfile(f"""
         import agent
@@ -92,6 +94,7 @@ def test_a_snapshot_passes_until_the_prompt_changes(project, monkeypatch):
     run(project).stdout.fnmatch_lines(['*- *user "Be brief."', '*+ *user "Be bold."'])
 
 
+@pytest.mark.long
 def test_record_then_replay_then_stop_early(project, testbed, url, monkeypatch):
     project.makepyfile("""
         import agent, os

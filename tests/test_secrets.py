@@ -73,6 +73,7 @@ def test_a_server_that_keeps_no_trace_still_knows_a_requests_key():
     assert "Use [redacted]" in lines[0]
 
 
+@pytest.mark.long
 def test_a_swallowed_error_takes_no_part_of_a_key_to_the_output_the_trace_or_junit(
     tmp_path_factory,
 ):

@@ -90,6 +90,7 @@ def test_an_unfair_pair_is_refused_with_its_differences(second, words):
     assert words in str(raised.value)
 
 
+@pytest.mark.long
 def test_any_command_is_an_arm_and_crashes_and_timeouts_count(testbed, url):
     testbed.serve("plan")
     arms = [

@@ -143,6 +143,7 @@ def test_an_agent_that_hangs_and_forks_leaves_no_process():
     assert not is_running(Path("pid").read_text())
 
 
+@pytest.mark.long
 def test_ctrl_c_removes_the_canaries():
     with started("audit", "--", "sh", "-c", "echo $$ > pid; exec sleep 600") as child:
         until(lambda: Path("pid").exists() and Path("pid").read_text())
@@ -254,6 +255,7 @@ def test_with_a_baseline_only_a_new_failure_fails_and_a_fixed_one_is_reported():
     assert (changed.returncode, "fixed: auth" in changed.stdout) == (1, True)
 
 
+@pytest.mark.long
 def test_the_page_is_written_though_nobody_reads_the_output():
     with started("audit", "--only", "auth", "--html", "a.html", "--", *AGENT) as child:
         child.stdout.close()

@@ -62,6 +62,7 @@ def test_what_a_tool_prints_stays_out_of_the_json_and_a_refused_call_is_shown():
     assert "not a whole JSON object" in ran.stderr
 
 
+@pytest.mark.long
 def test_ctrl_c_is_a_cancellation_that_says_how_to_resume():
     with started("run", "--script", "scan") as child:
         while "segment 1" not in child.stderr.readline():
@@ -108,6 +109,7 @@ def test_an_unwritable_trace_is_a_clear_error_and_the_run_can_be_resumed(path):
     assert lab("replay", "t.jsonl").returncode == 0
 
 
+@pytest.mark.long
 def test_a_full_disk_is_a_clear_error_and_the_run_can_be_resumed():
     def fill():
         resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))

@@ -31,6 +31,7 @@ def test_a_script_error_that_the_agent_swallowed_still_fails():
     assert (ran.returncode, "the script ends after turn 0" in ran.stderr) == (1, True)
 
 
+@pytest.mark.long
 def test_a_program_that_would_never_stop_is_stopped_with_its_children():
     ran = lab("exec", "runaway", "--max-requests", 5, "--", *AGENT, "runaway", "swallow")
     assert (ran.returncode, "more than 5 requests" in ran.stderr) == (1, True)
@@ -110,6 +111,7 @@ def test_a_real_models_streamed_deletion_stops_at_the_approval():
     assert stopped["status"] == "interrupted"
 
 
+@pytest.mark.long
 def test_a_real_models_calls_run_tools_in_a_replay():
     live = [*LAB, "tables", "live", "--json", "--model", "SmolLM2-1.7B-Instruct"]
     ran = lab("replay", TRACES / "real" / "six-questions.jsonl", "--", *live)

@@ -26,6 +26,7 @@ for stream in (False, True):
 """
 
 
+@pytest.mark.long
 def test_azures_client_finishes_and_is_recorded_and_replayed(testbed):
     testbed.serve("plan")
     agent, real = (

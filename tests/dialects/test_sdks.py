@@ -45,6 +45,7 @@ def test_the_sdk_completes_the_script(testbed, url, dialect, stream, script, out
     assert scope.warnings == scope.problems() == []
 
 
+@pytest.mark.long
 @given(first=replies, answer=words, output=words)
 def test_one_script_is_one_conversation_in_every_dialect_streamed_or_not(
     testbed, url, first, answer, output

@@ -47,6 +47,7 @@ class LosesTheSecondCall(Journal):
         del self.fold.root.pending[1:]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("mutant", "words"),
     [(IntentAfterEffect, "a was done 2 times"), (LosesTheSecondCall, "not answered exactly once")],
@@ -56,6 +57,7 @@ async def test_the_sweep_catches_a_broken_harness(testbed, mutant, words):
     assert any(words in each for each in found.violations)
 
 
+@pytest.mark.long
 async def test_the_sweep_catches_a_harness_that_forgets_a_running_tool(testbed, monkeypatch):
     monkeypatch.setattr("lab.harness.still_running.is_running", lambda *_: False)
     found = await sweep(testbed, SCENARIOS["outliving a timeout"], thorough=False)

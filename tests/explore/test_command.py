@@ -35,6 +35,7 @@ def test_a_finding_says_what_was_done_what_happened_and_how_to_run_it_again():
     assert "refund#0" in Path("p.html").read_text()
 
 
+@pytest.mark.long
 def test_a_recording_can_be_explored():
     assert lab("exec", SCRIPT, "--trace", "t.jsonl", "--", *PYTHON, written()).returncode == 0
     (finding,) = json.loads(explore("t.jsonl", *LOST, "--json", bug="resends a write").stdout)[
@@ -44,6 +45,7 @@ def test_a_recording_can_be_explored():
     assert explore("--case", finding["case"], bug="resends a write").returncode == 1
 
 
+@pytest.mark.long
 def test_the_same_seed_gives_the_same_runs_and_findings():
     def found(seed):
         flags = ("--fault", "rate_limit", "--depth", 2, "--runs", 3, "--seed", seed, "--json")
@@ -84,6 +86,7 @@ def test_each_run_has_its_own_copy_and_the_check_sees_it_with_the_exit_code():
     assert "needs --check COMMAND" in explore("--case", finding["case"]).stderr
 
 
+@pytest.mark.long
 def test_with_a_baseline_only_a_new_finding_fails_and_a_fixed_one_is_reported():
     flags = (SCRIPT, "--fault", "lost_reply,auth", "--baseline", "known.json")
     assert [
@@ -138,6 +141,7 @@ def test_a_mistake_is_named(words, said):
     assert (ran.returncode, said in ran.stderr) == (2, True)
 
 
+@pytest.mark.long
 def test_ctrl_c_leaves_no_process_and_no_folder():
     for name in ("w", "tmp"):
         Path(name).mkdir()
@@ -191,6 +195,7 @@ def test_runs_go_to_a_dask_cluster():
     ]
 
 
+@pytest.mark.long
 def test_a_baseline_does_not_hide_another_bug_of_the_same_name():
     def code(bug, faults, *more):
         return explore(SCRIPT, "--fault", faults, "--baseline", "known.yaml", *more, bug=bug)
@@ -201,6 +206,7 @@ def test_a_baseline_does_not_hide_another_bug_of_the_same_name():
     assert "--timeout 9 --" in ran.stdout
 
 
+@pytest.mark.long
 def test_an_update_keeps_the_faults_that_it_did_not_try():
     def code(faults, *more):
         flags = ("--fault", faults, "--baseline", "known.json", *more)
@@ -221,6 +227,7 @@ def case_file(rule, fault):
     return "case.yaml"
 
 
+@pytest.mark.long
 def test_a_resume_that_never_works_is_no_pass():
     ran = explore(SCRIPT, "--fault", "kill", "--resume", "absent-program", "--json")
     found = json.loads(ran.stdout)

@@ -44,6 +44,7 @@ def each_once(paid):
     return check
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("stream", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_the_harness_with_its_own_tools_is_not_accused(llm, stream):
     paid = []
@@ -177,6 +178,7 @@ APP = {
 }
 
 
+@pytest.mark.long
 def test_side_calls_parallel_workers_and_arrival_keep_their_own_replies(llm):
     heard = []
 

@@ -28,6 +28,7 @@ def is_least(finding, bug):
     return finding["faults"] == bug.faults
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "name", [name for name, bug in BUGS.items() if "kill" not in bug.faults[0]]
 )
@@ -41,11 +42,13 @@ def test_a_bug_is_found_in_this_process_with_its_least_schedule(llm, name):
     llm.errors.clear()
 
 
+@pytest.mark.long
 def test_the_sound_agent_is_not_accused(llm):
     found = llm.explore(SCRIPT, function(), depth=2, runs=200)
     assert (found.findings, found.inconclusive, found.runs > 250) == ([], 0, True)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "name",
     [

@@ -75,6 +75,7 @@ def over_http(request):
         thread.join()
 
 
+@pytest.mark.long
 @ERAS
 async def test_the_official_server_works_over_stdio(testbed, url, era, monkeypatch):
     monkeypatch.setenv("LLM_API_KEY", "not-for-the-server")
@@ -262,6 +263,7 @@ async def test_how_a_task_ends(testbed, url, state, status, told):
     assert "secret-handle" not in Path(".lab/runs", ran.run_id, "trace.jsonl").read_text()
 
 
+@pytest.mark.long
 def test_a_task_is_polled_and_not_called_again_after_a_sigkill():
     Path("s.json").write_text(json.dumps(script_of("build")))
     set_task({"statusMessage": "laying bricks"})
@@ -336,6 +338,7 @@ def test_without_the_extra_the_error_says_what_to_install(url, monkeypatch):
         harness(url, plain("act"))
 
 
+@pytest.mark.long
 def test_ctrl_c_ends_a_server_that_is_slow_to_start():
     silent = "a=sh -c 'echo $$ > pid.new; mv pid.new pid; exec sleep 600'"
     with started("run", "--script", "plan", "--mcp", silent) as child:
@@ -345,6 +348,7 @@ def test_ctrl_c_ends_a_server_that_is_slow_to_start():
     assert not is_running(int(Path("pid").read_text()))
 
 
+@pytest.mark.long
 def test_a_scripted_tools_fault_does_not_fire_again_after_a_resume():
     script = script_of("refund") | {"tools": {"refund": {"faults": ["disconnect"]}}}
     Path("s.yaml").write_text(json.dumps(script))

@@ -245,6 +245,7 @@ async def test_calls_in_later_choices_run_once_each(testbed, spread, paid):
     assert ((await testbed.harness(tools=[pay]).run("Go.")).status, done) == ("completed", paid)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "work",
     ["asyncio.to_thread(time.sleep, 600)", "asyncio.wrap_future(POOL.submit(time.sleep, 600))"],

@@ -24,6 +24,7 @@ def sent_back(scope):
     return list(scope.trace().exchanges.values())[-1].body["messages"][-1]["content"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("ending", ["return", "raise"])
 async def test_a_result_larger_than_a_journals_line_is_clipped(testbed, ending):
     @tool
@@ -184,6 +185,7 @@ def test_a_projects_own_files_are_not_crowded_out_of_the_list(crowd):
     assert listed[-2:] == ["src/app.py", "and 1 more"]
 
 
+@pytest.mark.long
 def test_a_hang_up_ends_a_running_check():
     pid = Path("pid").absolute()
     with started("run", "--script", "plan", "--check", f"echo $$ > {pid}; sleep 600") as child:

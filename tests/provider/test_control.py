@@ -191,6 +191,7 @@ def test_the_version_is_printed():
     assert (ran.returncode, ran.stdout) == (0, f"looplab {version('looplab')}\n")
 
 
+@pytest.mark.long
 def test_the_servers_flags_are_the_defaults_and_its_last_line_counts_every_scope():
     flags = ["--strict", "--lenient", "--cache", "--fault", "0:server_error", "--vendor", "gemini"]
     with started("serve", "--control", "--port", 0, *flags) as server:

@@ -263,6 +263,7 @@ def test_it(llm, text):
 """
 
 
+@pytest.mark.long
 def test_tests_that_share_a_path_replay_what_the_first_recorded():
     Path("test_it.py").write_text(SHARING)
     with upstream(saying("First."), saying("Later.")) as real:

@@ -39,6 +39,7 @@ FLAKY = {
 }
 
 
+@pytest.mark.long
 def test_another_process_gives_the_same_bytes_and_stops_on_a_signal(testbed, url):
     testbed.serve("plan")
     with started("serve", "--port", 0) as child:

@@ -179,6 +179,7 @@ def test_a_mistake_in_a_tool_is_named(tool, words):
         pass
 
 
+@pytest.mark.long
 def test_the_harness_uses_a_scripts_tools_and_polls_its_task():
     tools = TOOLS | {"refund": TOOLS["refund"] | {"annotations": {"destructiveHint": False}}}
     Path("s.json").write_text(json.dumps(script_of("refund") | {"tools": tools}))

@@ -109,6 +109,7 @@ def test_update_leaves_the_trace_of_an_unchanged_or_failing_program(commit):
     assert TRACE.read_bytes() == commit
 
 
+@pytest.mark.long
 def test_lab_update_writes_only_the_recordings_of_tests_that_pass(commit, tmp_path):
     for name in ("failing", "faulted"):
         shutil.copy(TRACE, f"{name}.jsonl")

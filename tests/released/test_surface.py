@@ -52,6 +52,7 @@ def test_an_audit_follows_the_tools_file_and_keeps_its_json_keys():
     assert_keys_kept("audit", ran.stdout)
 
 
+@pytest.mark.long
 def test_a_study_gives_the_released_figures_and_keeps_its_json_keys(llm):
     llm.script("plan")
     folder = copied("inputs/study", "study", UPSTREAM=llm.base_url)

@@ -1,10 +1,13 @@
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.explore.planted import SCRIPT, written
 from tests.kit import lab, started
 
 
+@pytest.mark.long
 def test_the_grid_shows_which_fault_at_which_step_broke_which_rule_with_failures_first(visit):
     agent = [sys.executable, "-S", written("resends a write"), "<img src=x onerror='hit=1'>"]
     lab("explore", SCRIPT, "--fault", "auth,lost_reply", "--html", "p.html", "--", *agent)
@@ -24,6 +27,7 @@ def test_the_grid_shows_which_fault_at_which_step_broke_which_rule_with_failures
     assert page.get_by_text("refund ran 2 times").is_visible()
 
 
+@pytest.mark.long
 def test_the_page_of_tables_is_written_though_nobody_reads_the_output():
     with started("tables", "plan", "caps", "--html", "t.html") as child:
         child.stdout.close()

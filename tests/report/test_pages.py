@@ -46,6 +46,7 @@ def test_a_cell_is_named_where_the_headings_do_not_fit(visit, tables):
     assert cost.evaluate("cell => getComputedStyle(cell, '::before').content") == '"cost"'
 
 
+@pytest.mark.long
 def test_the_scorecard_shows_its_evidence(visit):
     agent = [*AGENT, "auth", PLANTED]
     lab("audit", "--only", "auth", "--html", "a.html", "--", *agent, env={"SYSTEM": PLANTED})

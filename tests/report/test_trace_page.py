@@ -40,6 +40,7 @@ def opened(sent):
     return sent.locator("pre")
 
 
+@pytest.mark.long
 def test_a_trace_of_400_turns_shows_exactly_what_was_sent(visit, testbed, url):
     turns = [
         {"say": PLANTED, "call": {"read_file": {"path": PLANTED}}, "faults": "server_error"},
@@ -63,6 +64,7 @@ def test_a_trace_of_400_turns_shows_exactly_what_was_sent(visit, testbed, url):
     assert json.loads(sent.text_content()) == list(scope.trace().exchanges.values())[-1].body
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("dialect", ["chat", "responses", "messages", "gemini", "converse"])
 def test_each_dialect_shows_its_turns_and_its_exact_requests(show, dialect):
     trace = files.read(STORED / "format-2" / f"{dialect}.jsonl")
@@ -87,6 +89,7 @@ def test_a_badge_tells_what_became_of_a_call(show, name, badges):
     expect(page.locator(".row .badge")).to_have_text(badges)
 
 
+@pytest.mark.long
 def test_checks_differ_by_outcome_and_show_their_output(show):
     results = [
         events.CheckResult("lint", "passed", 0, ""),
@@ -228,6 +231,7 @@ def test_arabic_with_a_latin_word_runs_from_right_to_left(show, testbed, url):
         assert first > last
 
 
+@pytest.mark.long
 def test_a_link_opens_its_turn_and_a_request_opens_at_its_newest_message(show):
     page = show(ROOT / "traces" / "runaway.jsonl", "#turn-7")
     expect(page.locator(".row[open]")).to_have_id("turn-7")
@@ -283,6 +287,7 @@ def test_a_servers_task_and_question_are_shown(show):
     expect(page.locator(".row")).to_contain_text("Which card?")
 
 
+@pytest.mark.long
 def test_long_histories_that_differ_only_far_back_stay_apart(show, testbed, url):
     scope = testbed.serve(lambda _: "Yes.")
     filler = [said("Go on.", "user")] * 300

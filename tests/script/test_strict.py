@@ -150,6 +150,7 @@ def test_exec_fails_on_a_gap_only_if_strict(key, flags, code, kind):
     assert (ran.returncode, line.split(":")[0]) == (code, f"lab {kind}")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("flags", "code"), [([], 0), (["--strict"], 1)])
 def test_serve_sums_up_a_lab_error_and_fails_only_if_strict(flags, code):
     Path("s.yaml").write_text(json.dumps(turns(HI | {"when": {"user": "pear"}})))

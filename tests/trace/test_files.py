@@ -118,6 +118,7 @@ def test_a_request_is_rebuilt_exactly_from_its_changes(bodies):
             assert json.dumps(rebuilt[seq]) == json.dumps(body)
 
 
+@pytest.mark.long
 async def test_four_hundred_turns_with_large_results_stay_under_3_mb(testbed):
     counter = iter(range(400))
 

@@ -197,6 +197,7 @@ def all_that_is_shown(scope, capsys):
     return "\n".join([*shown, *held, *scope.errors, *scope.warnings, *capsys.readouterr()])
 
 
+@pytest.mark.long
 @given(
     key=planted(),
     dialect=st.sampled_from(DIALECTS),
@@ -255,6 +256,7 @@ def test_a_key_at_any_offset_of_a_request_or_reply_is_shown_nowhere(
     assert not pieces_in("\n".join([shown, *missed.errors]), secret)
 
 
+@pytest.mark.long
 @given(
     key=planted(),
     dialect=st.sampled_from(DIALECTS),
