@@ -38,7 +38,7 @@ async def _killed_and_resumed(experiment: ExperimentContext, scope: Scope) -> Re
 
     def has_task() -> bool:
         # The journal is sure to have its first lines only once the model has been asked.
-        return bool(scope.requests and experiment.events(run_id, events.TaskStarted))
+        return bool(scope.trace().exchanges and experiment.events(run_id, events.TaskStarted))
 
     while child.returncode is None and not has_task():
         await asyncio.sleep(0.01)
