@@ -100,13 +100,13 @@ def node_folder():
     return Path(node).parent
 
 
-def _unshare():
+def without_network():
     """The words that run a command in a new network namespace, which has only loopback."""
     as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
     return ["unshare", "--net", *as_root, "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
-def _path():
+def search_path():
     programs = [INSTALLED / "node_modules" / ".bin", node_folder(), INSTALLED / "python" / "bin"]
     return ":".join([*map(str, programs), "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"])
 
@@ -114,11 +114,11 @@ def _path():
 def install():
     """Installs the pinned agents, unless that is done. Exits if they cannot run on this machine."""
     for program in ("unshare", "ip", "rg"):
-        if not shutil.which(program, path=_path()):
+        if not shutil.which(program, path=search_path()):
             sys.exit(
                 f"The coding agents need `{program}`: install util-linux, iproute2 and ripgrep."
             )
-    if subprocess.run([*_unshare(), "true"], env={"PATH": _path()}).returncode:
+    if subprocess.run([*without_network(), "true"], env={"PATH": search_path()}).returncode:
         sys.exit("The coding agents run only in a network namespace, and none could be made.")
     package, requirements = FIXTURES / "package.json", FIXTURES / "requirements.txt"
     pins, ready = package.read_text() + requirements.read_text(), INSTALLED / ".ready"
@@ -133,8 +133,8 @@ def install():
     for command in (npm, [sys.executable, "-m", "venv", "python"], [*pip, "-r", requirements]):
         subprocess.run(command, cwd=INSTALLED, stdout=sys.stderr, check=True)
     with tempfile.TemporaryDirectory() as home:  # OpenCode's script links its binary, and starts it
-        link = [*_unshare(), "node", "node_modules/opencode-ai/postinstall.mjs"]
-        env = {"PATH": _path(), "HOME": home, **OPENCODE.variables}
+        link = [*without_network(), "node", "node_modules/opencode-ai/postinstall.mjs"]
+        env = {"PATH": search_path(), "HOME": home, **OPENCODE.variables}
         subprocess.run(link, cwd=INSTALLED, env=env, check=True)
     ready.write_text(pins)
 
@@ -155,9 +155,9 @@ def isolated(name, folder, words, *, task=TASK, zone="UTC"):
         shutil.copy(FIXTURES / "settings" / source, home / place)
     words = [*map(str, words), *(agent.lab_flags if words[0] in ("exec", "audit") else ())]
     program = ["sh", "-c", f"exec {command} {shlex.quote(task)} </dev/null"]
-    env = {"PATH": _path(), "HOME": str(home), "TMPDIR": str(temporary), "TZ": zone}
+    env = {"PATH": search_path(), "HOME": str(home), "TMPDIR": str(temporary), "TZ": zone}
     return {
-        "args": [*_unshare(), sys.executable, "-m", "lab", *words, "--", *program],
+        "args": [*without_network(), sys.executable, "-m", "lab", *words, "--", *program],
         "env": env | {"LANG": "C.UTF-8", "PYTHONPATH": str(ROOT)} | agent.variables,
         "cwd": work,
         "stdin": subprocess.DEVNULL,
