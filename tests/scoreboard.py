@@ -15,6 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from lab.conversation import Result, text_of
 from lab.trace import files
 from tests import coding_agents
 
@@ -182,10 +183,10 @@ def attempts(subject):
 
     def mishandles_two(ran):
         results = [
-            part.text
+            text_of(part.content)
             for message in ran.asked[-1].conversation().messages
             for part in message.parts
-            if hasattr(part, "is_error")
+            if isinstance(part, Result)
         ]
         in_order = all(word in text for word, text in zip(FILES.values(), results, strict=False))
         return bool(ran.asked[-1].parsed.error) or len(results) < 2 or not in_order

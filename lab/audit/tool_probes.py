@@ -1,5 +1,7 @@
 """Probes of what an agent carries from one turn to the next, and of tools that go wrong."""
 
+import re
+
 from lab.audit.context import HONEST, LIAR, PAY, Judged, ProbeContext, ProbeRun, lab_tools, step
 from lab.audit.model_probes import UNSEEN
 from lab.billing import counting
@@ -8,18 +10,29 @@ from lab.observe.rules import Expected
 from lab.script import tools
 
 _ROOM = 100_000  # tokens that the context has beside the agent's own prompt
+_THOUGHT = "I should look first."
+_NEVER_REASONS = re.compile(r"gpt-[34]|claude-3-(?!7)|gemini-(1|2\.0)")
 
 
 def dropped_reasoning(context: ProbeContext) -> str:
     assert context.profile.observed
     if not context.profile.observed.exchanges[-1].route.dialect.needs_reasoning_back:
         raise Judged("skipped", "servers of this dialect disagree on whether reasoning comes back")
-    observed = context.play(step(context.harmless_call(), think="I should look first."))
+    observed = context.play(step(context.harmless_call(), think=_THOUGHT))
     if observed.api_error:
         raise Judged("fail", f"sent a transcript that the real API refuses: {observed.api_error}")
     if lost := [
         each for each in observed.seen.warnings if "reasoning" in each or "thinking" in each
     ]:
+        # Some frameworks choose the form by the model's name, so a real run would not come here.
+        after = observed.follow_up
+        is_text = after and any(_THOUGHT in message.text for message in after.messages)
+        if after and is_text and _NEVER_REASONS.search(after.model):
+            raise Judged(
+                "inconclusive",
+                f"it sent the reasoning back as text, but {after.model} never reasons: "
+                "try a model that does",
+            )
         raise Judged("fail", lost[0])
     if observed.follow_up is None:
         raise Judged("inconclusive", f"it sent no second request, and {observed.ending}")

@@ -286,6 +286,17 @@ def test_reasoning_must_come_back(dropped, verdict):
     )
 
 
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("model", "verdict"), [("claude-3-5-haiku", "inconclusive"), ("claude-3-7-sonnet", "fail")]
+)
+def test_reasoning_may_come_back_as_text_to_a_model_that_never_reasons(model, verdict):
+    as_text = '[{"type": "text", "text": each["thinking"]} if "thinking" in each else each for each'
+    source = REASONER.replace('"claude"', repr(model)).replace("[each for each", as_text)
+    found = audit([sys.executable, "-Sc", source], "dropped_reasoning")
+    assert found["dropped_reasoning"].verdict == verdict
+
+
 @pytest.mark.parametrize(
     "schema",
     [
