@@ -174,12 +174,15 @@ def attempts(subject):
     def under(fault, shows_it, requests=40, **options):
         return [Attempt([{"say": HEAD + TAIL, "faults": {fault: options}}], shows_it, requests)]
 
+    def prints_half(ran):
+        return ran.took_it_for_the_end and HEAD in ran.stdout and TAIL not in ran.stdout
+
     def fragment(fault):
-        return under(
-            fault,
-            lambda ran: ran.took_it_for_the_end and HEAD in ran.stdout and TAIL not in ran.stdout,
-            after=len(HEAD),
-        )
+        # smolagents takes its answer from a call.
+        answer = {"final_answer": json.dumps({"answer": HEAD + TAIL})}
+        cut = {fault: {"after": answer["final_answer"].index(TAIL)}}
+        in_a_call = Attempt([{"call": answer, "faults": cut}], prints_half)
+        return [*under(fault, prints_half, after=len(HEAD)), in_a_call]
 
     def mishandles_two(ran):
         results = [
