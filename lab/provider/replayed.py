@@ -3,7 +3,7 @@
 import functools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import msgspec
@@ -14,7 +14,7 @@ from lab.errors import LabError, ScriptError
 from lab.provider import delivery, finishing
 from lab.provider.mcp import McpEndpoint
 from lab.provider.source import HttpRequest, LiveResponse, Source, Unplayed
-from lab.provider.toolbox import Toolbox
+from lab.provider.toolbox import KeepingToolbox
 from lab.script import fit, turns
 from lab.script.faults import KINDS, Fault
 from lab.script.model import Script
@@ -22,9 +22,8 @@ from lab.script.respond import ScriptedTurn
 from lab.script.schedule import Schedule
 from lab.script.schema import Pinned
 from lab.script.tools import ScriptedTool
-from lab.trace import advice, capture, lineage
-from lab.trace.events import McpCall
-from lab.trace.exchanges import Exchange, Trace, counted
+from lab.trace import advice, capture, effects, lineage
+from lab.trace.exchanges import Exchange, Trace
 from lab.trace.playback import Asked, Playback
 
 _REMEDY = (
@@ -43,12 +42,12 @@ class ReplayOptions:
     updates: bool = False  # it takes the recorded one's place
 
 
-def _tools_of(trace: Trace) -> McpEndpoint | None:
+def _toolbox_of(trace: Trace) -> KeepingToolbox:
     try:
         tools = msgspec.convert(trace.header.tools, dict[str, ScriptedTool])
     except msgspec.ValidationError as error:
         raise LabError(f"{trace.name}, line 1: damaged tools: {error}") from None
-    return McpEndpoint(Toolbox(tools)) if tools else None
+    return KeepingToolbox(tools)
 
 
 class Replayed(Source):
@@ -60,7 +59,8 @@ class Replayed(Source):
         self._playback, self._options, self._upstream = playback, options, upstream
         self.takes_any_path = playback.trace.header.format > 1
         self.is_live = upstream is not None
-        self.tools = _tools_of(playback.trace)
+        self._toolbox = _toolbox_of(playback.trace)
+        self.tools = McpEndpoint(self._toolbox) if self._toolbox.tools else None
         self.has_changed = False
         self.may_hold_secret = False
         self._unseen = advice.Unseen()
@@ -99,11 +99,16 @@ class Replayed(Source):
             if id(fault) not in self._fired
         ]
         # An agent may give up at a spoiled reply, and it must at an error that lasts.
-        errors = self._left_before(lambda fault: _spoils_content(fault) or _blocks(fault))
+        errors = self._left_before(_may_stop_at)
         gaps += [] if errors else self._left_before(_blocks)
-        if not (errors or self._spoiled or self._options.updates):
-            errors += self._other_effects()
-        return Unplayed(errors + gaps, []) if self._options.strict else Unplayed(errors, gaps)
+        changes, accepted = [] if errors else self._other_effects(), []
+        if self._options.updates:
+            accepted = [f"accepted: {each}" for each in changes]
+        else:
+            errors += changes
+        if self._options.strict:
+            return Unplayed(errors + gaps, accepted)
+        return Unplayed(errors, gaps + accepted)
 
     def _left_before(self, may_stop: Callable[[Fault], bool]) -> list[str]:
         """Says what was never played, up to the first such fault that was not passed."""
@@ -116,18 +121,23 @@ class Replayed(Source):
         left = self._playback.left_over(lambda e: e in self._spoiled or e.request.seq > end)
         return [left] if left and not self._upstream else []
 
-    def _other_effects(self) -> Iterator[str]:
-        """The requests do not show how often the agent ran one of the script's tools."""
-        trace = self._playback.trace
-        was = Counter(each.name for each in trace.events if isinstance(each, McpCall) and each.ran)
-        now = self.tools.toolbox.ran if self.tools else was
-        for name in sorted(name for name in was | now if was[name] != now[name]):
-            ran = counted(now[name], "time")
-            yield f"{trace.name}: the tool {name} ran {ran}, and {was[name]} in the recording"
+    def _other_effects(self) -> list[str]:
+        """The requests do not show what the agent had the script's tools do."""
+        playback = self._playback
+        recorded = effects.calls_in(playback.trace)
+        if recorded is None:
+            return []
+        gave_up = any(
+            _may_stop_at(fault) and exchange.request.seq in playback.unplayed
+            for exchange, fault in self._spoiled.items()
+        )
+        comparison = effects.Comparison("the recording", "this run", playback.normalised)
+        found = comparison.of_effects(recorded, self._toolbox.calls, may_be_fewer=gave_up)
+        return [f"{playback.trace.name}: {each}" for each in dict.fromkeys(found)]
 
     @property
     def is_as_recorded(self) -> bool:
-        return not (self.has_changed or self._playback.unplayed or any(self._other_effects()))
+        return not (self.has_changed or self._playback.unplayed or self._other_effects())
 
     def _played(self, exchange: Exchange) -> HttpResponse:
         response = self._playback.play(exchange)
@@ -254,6 +264,10 @@ def _spoils_content(fault: Fault) -> bool:
 def _blocks(fault: Fault) -> bool:
     is_error = KINDS[fault.name].group in ("status", "transport")
     return fault.lasts and (is_error or _spoils_content(fault))
+
+
+def _may_stop_at(fault: Fault) -> bool:
+    return _spoils_content(fault) or _blocks(fault)
 
 
 def _with_fault(http: HttpRequest, turn: ScriptedTurn, size: int, fault: Fault) -> HttpResponse:

@@ -19,7 +19,6 @@ class Toolbox:
         self.tools = scripted
         self._faults = {name: tool.fault_list() for name, tool in scripted.items()}
         self._calls: Counter[str] = Counter()
-        self.ran: Counter[str] = Counter()
 
     def carry_on_after(self, calls: Iterable[str]) -> None:
         """Counts the calls that an earlier server took, so that their faults do not fire again."""
@@ -41,7 +40,6 @@ class Toolbox:
         def fill(text: str) -> str:
             return PLACEHOLDER.sub(lambda at: tools.text_of(arguments.get(at[1], at[0])), text)
 
-        self.ran[name] += 1
         call.ran, call.result = True, tools.text_of(map_strings(tool.result, fill))
         return call
 
@@ -55,3 +53,15 @@ class Toolbox:
                 if self._calls[name] <= before:
                     yield f"tool {name!r}: the fault {fault.name} never fired"
                 before += fault.times
+
+
+class KeepingToolbox(Toolbox):
+    """Keeps every call, for a replay to compare with its recording."""
+
+    def __init__(self, scripted: Mapping[str, ScriptedTool]) -> None:
+        super().__init__(scripted)
+        self.calls: list[McpCall] = []
+
+    def call(self, name: str, arguments: Object) -> McpCall:
+        self.calls.append(call := super().call(name, arguments))
+        return call

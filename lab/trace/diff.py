@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from lab.conversation import Reasoning
 from lab.errors import clip
 from lab.jsontext import Object, as_list, as_object, canonical
-from lab.trace import advice, bodies, delta, events, lineage
+from lab.trace import advice, bodies, delta, effects, events, lineage
 from lab.trace.compare import ANY_WORD, Difference, differences, in_lists, words, words_apart
 from lab.trace.exchanges import Exchange, Trace
 from lab.trace.ignore import Ignore
@@ -26,7 +26,8 @@ def divergences(old: Trace, new: Trace, ignore: Sequence[str] = ()) -> list[str]
     )
     comparison = _Comparison(old, new, rules)
     both_harness = old.header.source == new.header.source == "harness"
-    return list(comparison.in_order() if both_harness else comparison.by_conversation())
+    found = comparison.in_order() if both_harness else comparison.by_conversation()
+    return [*found, *dict.fromkeys(comparison.of_tools())]
 
 
 class _Comparison:
@@ -74,6 +75,15 @@ class _Comparison:
         places = [b for _, b in sorted(order)]
         if is_same and places != sorted(places):
             yield "the requests and responses are the same, but they came in another order"
+
+    def of_tools(self) -> Iterator[str]:
+        was, now, rules = effects.calls_in(self._old), effects.calls_in(self._new), self._rules
+        if was is not None and now is not None:
+            comparison = effects.Comparison(
+                self._old.name, self._new.name, lambda each: rules.value(rules.pruned(each))
+            )
+            yield from comparison.of_effects(was, now)
+            yield from comparison.of_failures(was, now)
 
     def _alone(self, exchange: Exchange, is_old: bool, is_first: bool) -> str:
         has, lacks = (self._old, self._new) if is_old else (self._new, self._old)

@@ -171,6 +171,10 @@ class Playback:
         explained = advice.explained(found, "recorded", "sent")
         return f"{lead}the request differs from recorded turn {turn} {explained}\n{remedy}"
 
+    def normalised(self, value: Object) -> object:
+        """With its secrets masked, and without what is ignored."""
+        return self._plain(self._ignore.pruned(value))
+
     def masks_in(self, asked: Asked) -> int:
         return jsontext.dumps(self._redactor.value(asked.body)).count(MASK)
 

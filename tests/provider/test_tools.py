@@ -13,6 +13,11 @@ from mcp.shared.exceptions import MCPError
 import lab as looplab
 from lab import LabError, ToolCall, network
 from lab.provider.bridge import bridge
+from lab.provider.replayed import ReplayOptions
+from lab.provider.scope import Scope, Tracing
+from lab.provider.server import Server
+from lab.script import load
+from lab.trace import diff, files
 from tests.kit import LAB, chat, lab, lines_of, post, script_of
 
 ORDER = {"type": "object", "properties": {"order_id": {"type": "string"}}, "required": ["order_id"]}
@@ -209,3 +214,82 @@ def test_a_replay_serves_the_tools_and_fails_if_one_runs_more_often():
         llm.replay("t.jsonl")
         agent(llm, 2)
     assert "pay: {}" in lab("script", "t.jsonl").stdout
+
+
+A1, B2 = {"order": "A1"}, {"order": "B2"}
+
+
+def pay(base_url, *payments):
+    chat(base_url)
+    for arguments in payments:
+        rpc(base_url.removesuffix("/v1") + "/mcp", "tools/call", name="pay", arguments=arguments)
+
+
+def record(path, *payments, **tool):
+    with looplab.serve({"turns": [{"say": "Hi."}], "tools": {"pay": tool}}, trace=path) as llm:
+        pay(llm.base_url, *payments)
+
+
+def replay(*payments, ignore=(), **options):
+    """What fails a replay of t.jsonl, and its warnings."""
+    tracing = Tracing(file="t.jsonl" if options.get("updates") else None, ignore=ignore)
+    with Server() as server:
+        scope = server.open(Scope.of_recording("t.jsonl", tracing, ReplayOptions(**options)))
+        pay(scope.base_url, *payments)
+        return scope.close().problems, scope.warnings
+
+
+def test_a_replay_fails_if_a_tool_runs_with_other_arguments():
+    record("t.jsonl", A1, A1, B2)
+    assert replay(B2, A1, A1) == ([], [])
+    [problem], _ = replay(A1, B2, B2)
+    assert problem.startswith("t.jsonl: a call of the tool pay differs at $.order")
+    assert "- A1\n  + B2" in problem
+
+
+def test_ignore_rules_and_masks_hold_for_a_tools_arguments():
+    record("t.jsonl", {"key": "a", "job": "job-1", "token": "sk-" + "a1B2" * 12})
+    changed = {"key": "b", "job": "job-2", "token": "another"}
+    assert "--ignore '$.key'" in replay(changed)[0][0]
+    assert replay(changed, ignore=["$.key", r"job-\d"]) == ([], [])
+
+
+@pytest.mark.parametrize("fault", ["no_usage", "truncate"])
+def test_a_fault_over_a_replay_does_not_excuse_a_second_write(fault):
+    record("t.jsonl", A1)
+    problems, _ = replay(A1, A1, schedule=load.schedule([f"0:{fault}"]))
+    assert problems == ["t.jsonl: the tool pay ran 2 times, and 1 in the recording"]
+
+
+@pytest.mark.parametrize(("fault", "may_stop"), [("no_usage", False), ("truncate", True)])
+def test_only_a_spoiled_reply_excuses_a_write_that_never_came(fault, may_stop):
+    record("t.jsonl", A1)
+    problems, _ = replay(schedule=load.schedule([f"0:{fault}"]))
+    assert bool(problems) != may_stop
+
+
+@pytest.mark.parametrize(("payments", "words"), [((A1, A1), "ran 2 times"), ((B2,), "+ B2")])
+def test_an_update_says_which_effects_it_accepts_and_keeps_them(payments, words):
+    record("t.jsonl", A1)
+    problems, [warning] = replay(*payments, updates=True, strict=True)
+    assert not problems
+    assert warning.startswith("accepted: t.jsonl: ")
+    assert words in warning
+    assert replay(*payments) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("payments", "tool", "words"),
+    [
+        ((A1, A1, B2), {}, "the tool pay ran 3 times, and 2 in a.jsonl"),
+        ((B2, B2), {}, "a call of the tool pay differs at $.order (- a.jsonl, + b.jsonl)"),
+        ((A1, A1, B2), {"faults": "error"}, "pay was called to no effect 1 time, and 0 in a.jsonl"),
+    ],
+)
+def test_a_diff_names_what_the_tools_did_otherwise(payments, tool, words):
+    record("a.jsonl", A1, B2)
+    record("b.jsonl", *payments, **tool)
+    old, new = (files.read(Path(name)) for name in ("a.jsonl", "b.jsonl"))
+    [found] = diff.divergences(old, new)
+    assert words in found
+    assert diff.divergences(new, new) == []
