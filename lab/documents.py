@@ -1,5 +1,7 @@
 """The YAML files that users write, read into typed records with errors that name the line."""
 
+import bisect
+import functools
 import re
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -40,10 +42,9 @@ class Document:
         try:
             return msgspec.convert(self.value, kind)
         except msgspec.ValidationError as error:
-            cause, _, path = str(error).partition(" - at ")
-            parts = re.findall(r"\.(\w+)|\[(\d+)\]", path)
-            place = tuple(key or int(index) for key, index in parts)
-            subject = next((f"{key}: " for key, _ in reversed(parts) if key), "")
+            cause = str(error).partition(" - at ")[0]
+            place = _place_of(str(error), self.value, kind)
+            subject = next((f"{key}: " for key in reversed(place) if isinstance(key, str)), "")
             cause = cause.replace("`object`", "a mapping").replace("`array`", "a list")
             if re.match(r"Expected `bool( \| null)?`, got `str`", cause):
                 cause += ". Write `true` or `false`, in lower case and with no quotes."
@@ -75,6 +76,48 @@ class Document:
                 if value in choices:
                     raise self.error(place, f"write {value} without quotes.")
                 raise self.error(place, unknown("name", value, choices))
+
+
+def _place_of(error: str, whole: object, kind: type) -> Place:
+    """Where msgspec's error is. Its path has `[...]` in place of a key that the user chose."""
+    place: Place = ()
+    for key, index in re.findall(r"\.(\w+)|\[(\d+|\.\.\.)\]", error.partition(" - at ")[2]):
+        if index == "...":
+            key, entry = _entry_at_fault(error, whole, kind, place)
+            whole = _replaced(whole, place, {key: entry})  # a later one may have the same mistake
+        place = (*place, int(index) if index.isdigit() else key)
+    return place
+
+
+def _entry_at_fault(error: str, whole: object, kind: type, place: Place) -> tuple[str, object]:
+    """Finds how many entries of the mapping at `place` it takes to get the same error."""
+    entries = list(jsontext.as_object(functools.reduce(_part, place, whole)).items())
+
+    def fails(last: int) -> bool:
+        try:
+            msgspec.convert(_replaced(whole, place, dict(entries[: last + 1])), kind)
+        except msgspec.ValidationError as again:
+            return str(again) == error
+        return False
+
+    at = bisect.bisect_left(range(len(entries) - 1), True, key=fails)
+    return entries[at] if entries else ("", None)
+
+
+def _part(value: object, key: str | int) -> object:
+    if isinstance(key, str):
+        return jsontext.as_object(value).get(key)
+    return value[key] if isinstance(value, list | tuple) else None
+
+
+def _replaced(value: object, place: Place, new: object) -> object:
+    if not place:
+        return new
+    key = place[0]
+    part = _replaced(_part(value, key), place[1:], new)
+    if isinstance(key, str):
+        return jsontext.as_object(value) | {key: part}
+    return [*value[:key], part, *value[key + 1 :]] if isinstance(value, list | tuple) else value
 
 
 def read(path: Path) -> Document:

@@ -293,3 +293,17 @@ def test_a_diff_names_what_the_tools_did_otherwise(payments, tool, words):
     [found] = diff.divergences(old, new)
     assert words in found
     assert diff.divergences(new, new) == []
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("task: True", "line 7: task: Expected `bool`"),
+        ("faults: [{hang: {times: 1}, error: {times: 0}}]", "line 7: times: Expected `int` >= 1"),
+    ],
+)
+def test_a_mistake_in_a_tool_is_placed_on_its_line(line, words):
+    tools = f"tools:\n  a: {{}}\n  b.c:\n    result: Done.\n\n    {line}\n  d: {{{line}}}\n"
+    Path("s.yaml").write_text("task: Pay.\n" + tools)
+    with pytest.raises(LabError, match=words):
+        load.load("s.yaml")
