@@ -30,6 +30,10 @@ _REMEDY = (
     "If the change is meant, accept it with --update (in pytest, --lab-update), or record again. "
     "To see what differs in later turns too, add --keep-going (--lab-keep-going)."
 )
+_UNMASKED = (
+    "was recorded with a secret masked that is not masked now. "
+    "Give the same --redact rules as then, or record again."
+)
 _NO_BRANCHES = Script("", "", [])
 
 
@@ -62,7 +66,7 @@ class Replayed(Source):
         self._toolbox = _toolbox_of(playback.trace)
         self.tools = McpEndpoint(self._toolbox) if self._toolbox.tools else None
         self.has_changed = False
-        self.may_hold_secret = False
+        self._unmasks_a_request = False
         self._unseen = advice.Unseen()
         self._attempts: Counter[int] = Counter()  # that met a fault, by turn
         self._fired: set[int] = set()
@@ -92,6 +96,8 @@ class Replayed(Source):
         return self._in_place_of(request, asked)
 
     def unplayed(self) -> Unplayed:
+        if name := self._unmasked_tool():
+            return Unplayed([f"a call of the tool {name} {_UNMASKED}"], [])
         gaps = [
             f"{self._playback.trace.name}, turn {placement}: the fault {fault.name} never fired"
             for placement in self._options.schedule.placements
@@ -134,6 +140,14 @@ class Replayed(Source):
         comparison = effects.Comparison("the recording", "this run", playback.normalised)
         found = comparison.of_effects(recorded, self._toolbox.calls, may_be_fewer=gave_up)
         return [f"{playback.trace.name}: {each}" for each in dict.fromkeys(found)]
+
+    def _unmasked_tool(self) -> str:
+        calls = self._toolbox.calls if self._options.updates else ()
+        return next((call.name for call in calls if self._playback.unmasks(call)), "")
+
+    @property
+    def may_hold_secret(self) -> bool:
+        return self._unmasks_a_request or bool(self._unmasked_tool())
 
     @property
     def is_as_recorded(self) -> bool:
@@ -222,12 +236,8 @@ class Replayed(Source):
             return
         was = self._playback.masks_recorded(recorded)
         if was and self._playback.masks_in(asked) < was - gone:
-            self.may_hold_secret = True
-            raise ScriptError(
-                "lab_replay_miss",
-                f"turn {recorded.turn} was recorded with a secret masked that is not masked now. "
-                "Give the same --redact rules as then, or record again.",
-            )
+            self._unmasks_a_request = True
+            raise ScriptError("lab_replay_miss", f"turn {recorded.turn} {_UNMASKED}")
 
     def _faulted(self, http: HttpRequest, exchange: Exchange) -> HttpResponse | None:
         schedule, number = self._options.schedule, exchange.turn

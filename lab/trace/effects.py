@@ -4,9 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
+from lab.credentials import MASK
 from lab.jsontext import Object, as_object, canonical, loads_or
 from lab.trace import advice
-from lab.trace.compare import differences, first_difference
+from lab.trace.compare import ABSENT, differences, first_difference
 from lab.trace.events import McpCall
 from lab.trace.exchanges import Trace, counted
 
@@ -57,6 +58,18 @@ class Comparison:
             if call.ran:
                 found[call.name].append(self.normalised(as_object(loads_or(call.arguments, None))))
         return found
+
+
+def unmasks(old: Iterable[McpCall], call: McpCall) -> bool:
+    """Whether a redacted call has plain text where an older call of its tool has a mask."""
+    was = [loads_or(each.arguments, None) for each in old if each.name == call.name]
+    now = loads_or(call.arguments, None)
+    return now not in was and any(
+        found.new is not ABSENT and str(found.old).count(MASK) > str(found.new).count(MASK)
+        for each in was
+        if MASK in str(each)
+        for found in differences(each, now, word=None)
+    )
 
 
 def _unmatched(old: list[object], new: list[object]) -> tuple[list[object], list[object]]:

@@ -15,7 +15,7 @@ from lab import jsontext
 from lab.credentials import MASK
 from lab.jsontext import Object, as_list, map_strings
 from lab.memo import Memo
-from lab.trace import advice, bodies
+from lab.trace import advice, bodies, effects
 from lab.trace.compare import (
     ANY_WORD,
     VALUE_WORD,
@@ -25,7 +25,7 @@ from lab.trace.compare import (
     words,
     words_apart,
 )
-from lab.trace.events import Response
+from lab.trace.events import McpCall, Response
 from lab.trace.exchanges import Exchange, Trace, counted
 from lab.trace.ignore import Ignore
 from lab.trace.redact import Mover, Redactor
@@ -174,6 +174,9 @@ class Playback:
     def normalised(self, value: Object) -> object:
         """With its secrets masked, and without what is ignored."""
         return self._plain(self._ignore.pruned(value))
+
+    def unmasks(self, call: McpCall) -> bool:
+        return effects.unmasks(effects.calls_in(self.trace) or (), self._redactor.event(call))
 
     def masks_in(self, asked: Asked) -> int:
         return jsontext.dumps(self._redactor.value(asked.body)).count(MASK)

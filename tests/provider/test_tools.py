@@ -230,9 +230,10 @@ def record(path, *payments, **tool):
         pay(llm.base_url, *payments)
 
 
-def replay(*payments, ignore=(), **options):
+def replay(*payments, ignore=(), redact=(), **options):
     """What fails a replay of t.jsonl, and its warnings."""
-    tracing = Tracing(file="t.jsonl" if options.get("updates") else None, ignore=ignore)
+    file = "t.jsonl" if options.get("updates") else None
+    tracing = Tracing(file=file, ignore=ignore, redact=redact)
     with Server() as server:
         scope = server.open(Scope.of_recording("t.jsonl", tracing, ReplayOptions(**options)))
         pay(scope.base_url, *payments)
@@ -307,3 +308,15 @@ def test_a_mistake_in_a_tool_is_placed_on_its_line(line, words):
     Path("s.yaml").write_text("task: Pay.\n" + tools)
     with pytest.raises(LabError, match=words):
         load.load("s.yaml")
+
+
+def test_an_update_never_writes_an_argument_that_was_masked():
+    secret = {"order": "hunter2"}
+    record("t.jsonl", secret, A1)
+    replay(secret, A1, A1, updates=True, redact=["hunter2"])
+    masked = Path("t.jsonl").read_text()
+    assert "hunter2" not in masked
+    [problem], warnings = replay(secret, A1, updates=True)
+    assert "pay was recorded with a secret masked that is not masked now" in problem
+    assert "hunter2" not in str(warnings)
+    assert [each.read_text() for each in Path().glob("t.jsonl*")] == [masked]
