@@ -136,7 +136,7 @@ class _Comparison:
         body = request.text or request.base64
         return {
             "path": request.path,
-            "(method)": request.method,
+            "(method)": exchange.method,
             "(query)": request.query,
             "(not a JSON object)": body,
         }

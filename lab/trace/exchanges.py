@@ -72,6 +72,11 @@ class Exchange:
     def fault(self) -> str:
         return self.response.headers.get(capture.FAULT_HEADER, "") if self.response else ""
 
+    @property
+    def method(self) -> str:
+        """The built-in harness records none, since it only posts."""
+        return self.request.method or "POST"
+
     def parse_request(self) -> wire.Request:
         return self._reader.request(self.request.seq, self.route)
 

@@ -202,7 +202,7 @@ class Playback:
     def _as_recorded(self, exchange: Exchange) -> Asked:
         request, data = exchange.request, bodies.of_request(exchange.request)
         body = exchange.body if data is None else data
-        return self._asking(request.method, request.path, request.query, body)
+        return self._asking(exchange.method, request.path, request.query, body)
 
     def _asking(self, method: str, path: str, query: str, body: Object | bytes) -> Asked:
         if self._format == 1:  # it knew no method, no query, and no body but a JSON object

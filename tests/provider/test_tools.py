@@ -320,3 +320,14 @@ def test_an_update_never_writes_an_argument_that_was_masked():
     assert "pay was recorded with a secret masked that is not masked now" in problem
     assert "hunter2" not in str(warnings)
     assert [each.read_text() for each in Path().glob("t.jsonl*")] == [masked]
+
+
+@pytest.mark.long
+def test_a_trace_of_the_harness_with_a_scripts_tools_replays_to_a_program():
+    script = script_of("pay") | {"tools": {"pay": {"effect": "read"}}}
+    Path("s.json").write_text(json.dumps(script))
+    lab("run", "Pay.", "--script", "s.json", "--trust", "script", "--trace", "t.jsonl")
+    again = 'exec "$@" run Pay. --mcp "script=$LAB_MCP_URL" --trust script'
+    replayed = lab("replay", "t.jsonl", "--", "sh", "-c", again, "sh", *LAB)
+    assert replayed.returncode == 0, replayed.stderr
+    assert "tool_start pay" in replayed.stderr
