@@ -131,6 +131,9 @@ def _scope(data: bytes, defaults: Options, redact: Sequence[str]) -> Scope:
     if (form.script is None) == (form.replay is None):
         raise LabError("give either `script` or `replay`")
     if form.replay is not None:
+        for key in ("lenient", "cache", "vendors"):
+            if getattr(form, key):
+                raise LabError(f"`{key}` goes with `script`, and does nothing in a replay")
         recording = files.parse(form.replay.encode().split(b"\n"), "replay")
         return Scope.of_recording(
             recording, tracing, ReplayOptions(schedule=options.schedule, strict=options.strict)

@@ -123,6 +123,7 @@ def test_the_scope_that_was_least_recently_used_is_forgotten(api, monkeypatch):
         ({"script": HELLO, "ignore": "("}, ["ignore"]),
         ({"script": HELLO, "replay": ""}, ["either"]),
         ({}, ["either"]),
+        ({"replay": "", "vendors": ["gemini"]}, ["`vendors` goes with `script`"]),
         ({"replay": "{}\n"}, ["line 1"]),
         (b"{", ["not JSON"]),
         (b'{"replay": "\\ud800"}', []),
