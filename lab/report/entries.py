@@ -1,6 +1,7 @@
 """What the trace page says of one message, one response or one event."""
 
-from collections.abc import Iterable, Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from lab.conversation import Call, Media, Message, Part, Reasoning, Result, Text, Unknown
@@ -65,11 +66,16 @@ def _with_arguments(entry: Entry, arguments: str) -> Entry:
     return entry._replace(fields=tuple(fields))
 
 
-def _of_parts(parts: Iterable[Part], label: str) -> Iterator[Entry]:
-    for part in parts:
+def _of_parts(parts: Sequence[Part], label: str) -> Iterator[Entry]:
+    shows_reasoning = any(isinstance(part, Reasoning) and part.text for part in parts)
+    for before, part in itertools.pairwise((None, *parts)):
         match part:
             case Text() if part.text:
                 yield Entry(label, text=part.text, is_prose=True)
+            case Reasoning(text="", extra="") if shows_reasoning and isinstance(
+                before, Text | Call
+            ):
+                pass  # the signature of that reasoning, which Gemini sends on a later part
             case Reasoning():
                 hidden = "" if part.text else "the reply does not hold its text"
                 yield Entry("reasoning", remark=hidden, text=part.text, is_prose=True)
@@ -146,7 +152,8 @@ def _outcome(exchange: Exchange, event: events.Response, has_parts: bool) -> Ent
             return Entry("response", remark=status, text=parsed.error.message, is_prose=True)
         remark = f"an error inside an {status}" if event.status == 200 else status
         entry = failed(remark, "error" if event.status == 200 else status, parsed.error.message)
-        return entry._replace(name=parsed.error.code or parsed.error.type, is_prose=True)
+        named = event.headers.get(exchange.route.dialect.error_header, "").partition(":")[0]
+        return entry._replace(name=parsed.error.code or parsed.error.type or named, is_prose=True)
     if event.end != "complete" and not exchange.is_reply:
         return failed(summary.ending(event), "broken off", "" if has_parts else _body(event))
     if not exchange.is_for_model:

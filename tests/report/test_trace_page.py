@@ -258,6 +258,28 @@ def test_reasoning_arguments_and_results_keep_their_line_breaks(show, testbed, u
     ]
 
 
+@pytest.mark.parametrize(
+    ("is_sent", "shown"), [(True, "Look first."), (False, "the reply does not hold its text")]
+)
+def test_geminis_signature_is_not_shown_as_more_reasoning(show, testbed, is_sent, shown):
+    scope = testbed.serve({"turns": [{"think": "Look first.", "say": "Done."}]})
+    body = {
+        "contents": [{"role": "user", "parts": [{"text": "Go."}]}],
+        "generationConfig": {"thinkingConfig": {"includeThoughts": is_sent}},
+    }
+    post(scope.root, body, "v1beta/models/gemini-3-flash-preview:generateContent")
+    expect(show(scope.trace()).locator("dt:text-is('reasoning') + dd")).to_have_text([shown])
+
+
+def test_a_bedrock_error_has_the_name_that_its_header_gives(show, testbed):
+    scope = testbed.serve({"turns": [{"say": "Done.", "faults": ["rate_limit"]}]})
+    body = {"messages": [{"role": "user", "content": [{"text": "Go."}]}]}
+    post(scope.root, body, "model/us.amazon.nova-micro-v1:0/converse")
+    expect(show(scope.trace()).locator(".entries .bad")).to_have_text(
+        "ThrottlingException HTTP 429"
+    )
+
+
 def test_a_tools_effects_stand_in_the_turn_that_called_it(show, testbed, url):
     tools = {"refund": {"result": "Refunded.", "faults": ["error"]}, "audit": {}}
     turns = [{"call": {"refund": {"order": 1}}}, {"say": "Done."}]
