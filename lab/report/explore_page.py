@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from lab.report import pages
+from lab.report.entries import Tone
 from lab.report.exploration import Exploration, Run
 
 
@@ -15,6 +16,14 @@ class _Row(NamedTuple):
     def rank(self) -> tuple[bool, bool]:
         runs = self.runs.values()
         return not any(each.broken for each in runs), not any(each.doubt for each in runs)
+
+    @property
+    def tone(self) -> Tone:
+        """Of the fault's name, which stays in view when its worst cell is scrolled out of it."""
+        holds, is_certain = self.rank
+        if not holds:
+            return "bad"
+        return "" if is_certain else "care"
 
 
 def page(found: Exploration, command: str) -> str:
@@ -32,6 +41,7 @@ def page(found: Exploration, command: str) -> str:
         "explore.html",
         found=found,
         command=command,
+        headings={step: f"turn {step}" if step.isdigit() else step for step in found.steps},
         rows=sorted(rows.values(), key=lambda row: row.rank),
         combined=len(combined),
         notable=sorted((run for run in combined if run.broken), key=lambda run: len(run.faults)),

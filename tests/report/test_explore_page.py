@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from lab.report import explore_page
+from lab.report.exploration import Exploration, Run
 from tests.explore.planted import SCRIPT, written
 from tests.kit import lab, started
 
@@ -22,9 +24,21 @@ def test_the_grid_shows_which_fault_at_which_step_broke_which_rule_with_failures
             "lookup_order#1": "✓",
             "refund#0": "no_effect_twice",
         },
-        {"fault": "auth", "0": "✓", "1": "✓", "2": "✓"},
+        {"fault": "auth", "turn 0": "✓", "turn 1": "✓", "turn 2": "✓"},
     ]
     assert page.get_by_text("refund ran 2 times").is_visible()
+
+
+def test_a_rule_that_breaks_at_a_late_step_shows_without_scrolling_sideways(visit):
+    steps = [*(f"lookup_order#{call}" for call in range(12)), "1"]
+    runs = [Run([f"{s}:disconnect"], ["no_effect_twice"] if s == "1" else [], "") for s in steps]
+    page = visit(explore_page.page(Exploration(len(runs), 0, [], steps, runs), "agent"))
+    name, broken = page.locator(".grid td").first, page.locator(".grid td").last
+    assert broken.evaluate("cell => cell.getBoundingClientRect().right <= innerWidth")
+    assert broken.evaluate("cell => getComputedStyle(cell, '::before').content") == '"turn 1"'
+    page.set_viewport_size({"width": 1000, "height": 800})
+    colour = "cell => getComputedStyle(cell).color"
+    assert name.evaluate(colour) == broken.evaluate(colour)
 
 
 @pytest.mark.long
