@@ -37,6 +37,11 @@ def _folded(text: str) -> _Folded:
         return _Folded(text, "", "")
     start = "".join(text[:_KEPT_CHARACTERS].splitlines(keepends=True)[:_KEPT_LINES])
     end = "".join(text[-_KEPT_CHARACTERS:].splitlines(keepends=True)[-_KEPT_LINES:])
+    # Part of a line reads as all of it, so fold between lines unless that leaves little to see.
+    if (cut := start.rfind("\n") + 1) > len(start) // 2:
+        start = start[:cut]
+    if text[-len(end) - 1] != "\n" and (cut := end.find("\n") + 1) < len(end) // 2:
+        end = end[cut:]
     return _Folded(start, text[len(start) : -len(end)], end)
 
 

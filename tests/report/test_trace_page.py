@@ -280,6 +280,20 @@ def test_a_bedrock_error_has_the_name_that_its_header_gives(show, testbed):
     )
 
 
+def test_a_long_text_is_folded_between_its_lines(show, testbed, url):
+    lines = [f"{'folder/' * 12}agent.py, line {number}" for number in range(1000, 1030)]
+    scope = testbed.serve({"turns": [{"say": "\n".join(lines)}]})
+    chat(url)
+    _, *pieces = show(scope.trace()).locator(".text").all_text_contents()
+    assert len(pieces) == 3
+    assert [line for piece in pieces for line in piece.splitlines()] == lines
+
+
+def test_a_badge_is_not_split_over_two_lines(show):
+    badges = show(EVERY_EVENT).locator(".notable .badge")
+    assert set(badges.evaluate_all("all => all.map(each => each.getClientRects().length)")) == {1}
+
+
 def test_a_tools_effects_stand_in_the_turn_that_called_it(show, testbed, url):
     tools = {"refund": {"result": "Refunded.", "faults": ["error"]}, "audit": {}}
     turns = [{"call": {"refund": {"order": 1}}}, {"say": "Done."}]
