@@ -146,6 +146,7 @@ def hint(
     variables = [ON_REQUEST[name].url_variables[0] for name in asked] or ["OPENAI_BASE_URL"]
     others = ", ".join(flag.format(name) for name in addable)
     question = f"Does the program read {' or '.join(variables)}?"
+    question += " Is its key set? The lab gives it none for a real provider." * is_live
     return f"{question} For another vendor, add one of: {others}." if others else question
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from lab.conversation import Conversation, Message, Reply
@@ -64,7 +64,35 @@ def nodes(trace: Trace) -> list[Node]:
     for exchange in trace.exchanges.values():
         if exchange.is_for_model and not exchange.is_negotiation:
             linker.add(exchange)
-    return linker.nodes
+    return _with_restarts_apart(linker.nodes)
+
+
+def _with_restarts_apart(found: list[Node]) -> list[Node]:
+    """An agent that starts over sends its failed request again, which looks like a retry.
+
+    Only the whole trace shows it: the turn before came a second time, and nothing follows that.
+    """
+    retried: dict[tuple[str, int], Node] = {}  # by the run and the digest of its parent
+    parted = []
+    for twin in found:
+        run, began = twin.exchange.request.run_id, twin.attempts[0].request.seq
+        node = retried.get((run, twin.digest))
+        if node and not twin.children and twin.exchange.is_reply:
+            later = [each for each in node.attempts if each.request.seq > twin.exchange.request.seq]
+            if later and node.attempts[0].request.seq < began:
+                again = replace(node, attempts=later, parent=twin)
+                node.attempts, node.children, twin.children = (
+                    node.attempts[: -len(later)],
+                    [],
+                    [again],
+                )
+                for child in again.children:
+                    child.parent = again
+                parted.append(again)
+                retried[run, twin.digest] = again
+        if twin.parent and twin.attempts[1:]:
+            retried[run, twin.parent.digest] = twin
+    return sorted([*found, *parted], key=lambda each: each.attempts[0].request.seq)
 
 
 def threads(found: list[Node]) -> list[list[Node]]:

@@ -323,6 +323,7 @@ def test_dates_ids_and_paths_in_a_task_or_a_file_still_count(text):
         (["npx", "@google/gemini-cli"], ["gemini"], False, "Gemini CLI needs"),
         (["uvx", "mini-swe-agent"], [], False, "mini-swe-agent needs"),
         (["python", "mini.py", "codex"], [], False, "Does the program read OPENAI_BASE_URL?"),
+        (["./agent"], [], True, "Does the program read OPENAI_BASE_URL? Is its key set?"),
         (["./agent", "gemini"], ["azure"], False, "Does the program read AZURE_OPENAI_ENDPOINT?"),
     ],
 )

@@ -120,6 +120,22 @@ def test_a_failure_that_was_not_retried_is_not_hidden_by_another_agent_with_the_
     assert "error 500" in llm.transcript and "| Hello." in llm.transcript
 
 
+@pytest.mark.parametrize("failures", [1, 2])
+def test_a_run_that_starts_over_is_no_retry_of_the_request_that_ended_it(llm, failures):
+    first, last = READ["turns"]
+    llm.script({"turns": [first, last | {"faults": {"server_error": {"times": failures}}}]})
+    for _ in range(failures + 1):
+        list(itertools.islice(worker(llm, "a"), 2))
+    assert [call.result for call in llm.calls] == ["a"] * (failures + 1)
+
+
+def test_a_retry_is_not_given_to_an_earlier_run_that_was_left(llm):
+    llm.script(READ, faults=["1:server_error"])
+    next(worker(llm, "a"))
+    list(worker(llm, "a"))
+    assert [call.result for call in llm.calls] == [None, "a"]
+
+
 def test_an_edit_to_one_line_of_a_prompt_changes_one_line_of_the_transcript(llm):
     def lines(rule):
         llm.script(READ)

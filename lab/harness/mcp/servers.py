@@ -69,7 +69,7 @@ def check(servers: Sequence[McpServer]) -> None:
             raise LabError(f"two MCP servers are named {name!r}")
     if servers and not importlib.util.find_spec("mcp"):
         raise LabError(
-            "MCP servers need the extra `mcp`. In looplab's folder, run: pip install '.[mcp]'"
+            "MCP servers need the extra `mcp`. Install looplab with it, as in: pip install '.[mcp]'"
         )
 
 
