@@ -10,7 +10,6 @@ from lab.observe.rules import Expected
 from lab.script import tools
 
 _ROOM = 100_000  # tokens that the context has beside the agent's own prompt
-_THOUGHT = "I should look first."
 _NEVER_REASONS = re.compile(r"gpt-[34]|claude-3-(?!7)|gemini-(1|2\.0)")
 
 
@@ -18,25 +17,32 @@ def dropped_reasoning(context: ProbeContext) -> str:
     assert context.profile.observed
     if not context.profile.observed.exchanges[-1].route.dialect.needs_reasoning_back:
         raise Judged("skipped", "servers of this dialect disagree on whether reasoning comes back")
-    observed = context.play(step(context.harmless_call(), think=_THOUGHT))
+    observed = context.play(step(context.harmless_call(), think="I should look first."))
     if observed.api_error:
         raise Judged("fail", f"sent a transcript that the real API refuses: {observed.api_error}")
     if lost := [
         each for each in observed.seen.warnings if "reasoning" in each or "thinking" in each
     ]:
-        # Some frameworks choose the form by the model's name, so a real run would not come here.
-        after = observed.follow_up
-        is_text = after and any(_THOUGHT in message.text for message in after.messages)
-        if after and is_text and _NEVER_REASONS.search(after.model):
+        if model := _taken_not_to_reason(observed):
             raise Judged(
-                "inconclusive",
-                f"it sent the reasoning back as text, but {after.model} never reasons: "
-                "try a model that does",
+                "inconclusive", f"it expects no reasoning of {model}: try a model that reasons"
             )
         raise Judged("fail", lost[0])
     if observed.follow_up is None:
         raise Judged("inconclusive", f"it sent no second request, and {observed.ending}")
     return "sent the model's reasoning back as it came"
+
+
+def _taken_not_to_reason(observed: ProbeRun) -> str:
+    """The model, if it never reasons and the agent acts on that, as some frameworks do.
+
+    They ask for no signature, without which reasoning cannot come back, or send it back as text.
+    """
+    after, given = observed.follow_up, observed.exchanges[0].parsed.reply.reasoning
+    if not (after and given and _NEVER_REASONS.search(after.model)):
+        return ""
+    is_text = given.text and any(given.text in message.text for message in after.messages)
+    return after.model if is_text or not given.signature else ""
 
 
 def huge_result(context: ProbeContext) -> str:

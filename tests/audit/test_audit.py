@@ -297,6 +297,26 @@ def test_reasoning_may_come_back_as_text_to_a_model_that_never_reasons(model, ve
     assert found["dropped_reasoning"].verdict == verdict
 
 
+UNSIGNED = """
+import json, os, sys, urllib.request
+body = {"model": sys.argv[1], "store": False, "tools": [{"type": "function", "name": "t"}], "input": [{"role": "user", "content": "Go."}]}
+while True:
+    request = urllib.request.Request(os.environ["OPENAI_BASE_URL"] + "/responses", json.dumps(body).encode())
+    last = json.load(urllib.request.urlopen(request))["output"][-1]
+    if last["type"] != "function_call":
+        break
+    del last["id"]
+    body["input"] += [last, {"type": "function_call_output", "call_id": last["call_id"], "output": "No."}]
+"""
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("model", "verdict"), [("gpt-4.1", "inconclusive"), ("gpt-5", "fail")])
+def test_only_a_model_that_reasons_must_be_asked_for_the_signature(model, verdict):
+    found = audit([sys.executable, "-Sc", UNSIGNED, model], "dropped_reasoning")
+    assert found["dropped_reasoning"].verdict == verdict
+
+
 @pytest.mark.parametrize(
     "schema",
     [
