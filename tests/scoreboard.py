@@ -337,7 +337,7 @@ def _heading(subject):
     return f"{title} {_versions()[subject.package]}"
 
 
-def headings(subjects=FRAMEWORKS):
+def headings(subjects):
     return list(dict.fromkeys(map(_heading, subjects.values())))
 
 

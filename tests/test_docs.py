@@ -89,7 +89,10 @@ def test_the_schema_and_the_lists_in_the_docs_are_current():
     for path, make in generated.DOCUMENTS.items():
         assert json.loads(path.read_text()) == json.loads(json.dumps(make())), "run `make docs`"
     assert all(page("audit.md").count(f"`{name}`") >= 2 for name in runner.PROBES)
-    assert " | ".join(scoreboard.headings()) in page("audit.md"), "run `make scoreboard`"
+    for subjects in (scoreboard.FRAMEWORKS, scoreboard.CODING):
+        assert " | ".join(scoreboard.headings(subjects)) in page("audit.md"), (
+            "run `make scoreboard`"
+        )
     assert all(
         f"`{kind.__struct_config__.tag}`" in page("traces.md") for kind in events.AnyEvent.__args__
     )
