@@ -254,7 +254,10 @@ class Reply(Struct, frozen=True, omit_defaults=True):
 
     @property
     def reasoning(self) -> Reasoning | None:
-        return next((part for part in self._parts if isinstance(part, Reasoning)), None)
+        for part in self._parts:
+            if isinstance(part, Reasoning):
+                return part
+        return None
 
     def with_parts(self, parts: Iterable[Part]) -> "Reply":
         return Reply.of(parts, self.finish, self.usage, self.extra)

@@ -10,6 +10,8 @@ import re
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
+from msgspec import Struct
+
 from lab.billing import tool_text
 from lab.billing.tokens import count, count_once
 from lab.conversation import Call, Conversation, Message, OfferedTool, Reply, message_size
@@ -19,6 +21,7 @@ from lab.memo import Memo
 Family = Literal["4", "5", "o"]
 _UNPARSED = object()
 _CALLS = attrgetter("calls")
+_IS_COUNTED = attrgetter("is_counted")
 
 # Tokens around the text of a request. A suffix names a family. A pair is by `Rule.per_item`.
 _REQUEST = {"4": 3, "5": 2, "o": 2}
@@ -124,7 +127,7 @@ def _joined(key: tuple[Family, tuple[str, ...]]) -> int:
     return _PARALLEL_RESULTS + count(listed) - sum(_RESULT + count(text) for text in results)
 
 
-class _Preamble(NamedTuple):
+class _Preamble(Struct, frozen=True):
     family: Family
     as_items: bool
     lead: Message | None
@@ -140,8 +143,8 @@ def _preamble_size(key: _Preamble) -> int:
 
 def _preamble(key: _Preamble) -> int:
     """What the request, its tools and its response schema add to the messages."""
-    family, as_items, lead, offered, form = key
-    tools = tuple(tool for tool in offered if tool.is_counted)
+    family, as_items, lead, form = key.family, key.as_items, key.lead, key.form
+    tools = tuple(tool for tool in key.tools if tool.is_counted)
     total = _REQUEST[family]
     sections = []
     if tools and family == "5":
@@ -176,7 +179,7 @@ def output_tokens(conversation: Conversation, reply: Reply, rule: Rule) -> int:
     form = _counted_format(conversation)
     if reply.calls:
         total += _END_OF_TEXT_AND_CALLS if reply.text else _END_OF_CALLS
-    elif family == "4" and any(tool.is_counted for tool in conversation.tools):
+    elif family == "4" and any(map(_IS_COUNTED, conversation.tools)):
         total += _END_WITH_TOOLS_AND_SCHEMA if form else _END_WITH_TOOLS
     elif family == "5" and form:
         total += _SCHEMA_NAME + count(form.name)

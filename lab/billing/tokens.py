@@ -3,7 +3,6 @@
 import binascii
 import functools
 import gzip
-import io
 import re
 import threading
 from collections.abc import Iterator
@@ -41,9 +40,8 @@ def encoding() -> tiktoken.Encoding:
 
 @functools.cache
 def _load() -> tiktoken.Encoding:
-    # Line by line, since a list of all the words would touch 20 MB that is never used again.
-    lines = io.BytesIO(gzip.decompress(VOCABULARY.read_bytes()))
-    ranks = {binascii.a2b_base64(line[: line.index(32)]): rank for rank, line in enumerate(lines)}
+    words = gzip.decompress(VOCABULARY.read_bytes()).split()[::2]  # each line ends in its number
+    ranks = dict(zip(map(binascii.a2b_base64, words), range(len(words)), strict=True))
     return tiktoken.Encoding(
         "o200k_base", pat_str=_PATTERN, mergeable_ranks=ranks, special_tokens={}
     )

@@ -1,5 +1,6 @@
 """Keeps a scope open for as long as a program runs, or until Ctrl-C, and reports on it."""
 
+import gc
 import signal
 import threading
 from collections import Counter
@@ -26,6 +27,8 @@ def serve_until_stopped(
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
+    gc.freeze()  # what is loaded by now need never be scanned
+    gc.enable()
     say(server.open(scope).base_url)
     with server:
         stop.wait()

@@ -1,5 +1,6 @@
 """`lab serve`."""
 
+import gc
 from typing import Annotated
 
 from typer import Argument, Option
@@ -28,6 +29,7 @@ def serve(
     vendor: flags.Vendors = None,
 ) -> None:
     """Serve scripts. The first line on stdout is the base URL."""
+    gc.disable()  # until it serves: looking for cycles would be a tenth of the start
     from lab.cli import foreground
     from lab.provider.scope import Scope, Tracing
     from lab.provider.scripted import Options

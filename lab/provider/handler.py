@@ -14,7 +14,7 @@ from lab.dialects import routes
 from lab.dialects.wire import ApiError, Dialect, HttpResponse, InvalidRequest
 from lab.errors import ScriptError, clip
 from lab.provider.scope import Scope
-from lab.provider.source import HttpRequest, LiveResponse, lab_error
+from lab.provider.source import HttpRequest, LiveResponse, lab_error, let_others_catch_up
 
 _LOG = logging.getLogger("lab")
 _TOO_LARGE = ApiError(
@@ -79,6 +79,7 @@ async def handle(scope: Scope, path: str, http: web.BaseRequest) -> web.StreamRe
         del scope.unanswered[id(request)]
     if relayed is None:
         if response.end == "complete":
+            await let_others_catch_up()
             return await _send(http, response)
         return await _hold_open(scope, http, response)
     stream, last_chunk = relayed
@@ -151,7 +152,7 @@ async def read_body(request: web.BaseRequest) -> bytes:
     chunks, size = [], 0
     try:
         while not content.at_eof() and size <= limits.BODY_BYTES:
-            chunks.append(await content.readany())
+            chunks.append(content.read_nowait() or await content.readany())
             size += len(chunks[-1])
     except (web.RequestPayloadError, HttpProcessingError) as error:
         cause = network.undecodable(error) or "its framing is broken"

@@ -21,7 +21,7 @@ from lab.errors import ScriptError, clip
 from lab.provider import delivery, finishing
 from lab.provider.embedding import Embedder
 from lab.provider.mcp import McpEndpoint
-from lab.provider.source import HttpRequest, Source, Unplayed
+from lab.provider.source import HttpRequest, Source, Unplayed, let_others_catch_up
 from lab.provider.store import ScopeStore
 from lab.provider.toolbox import Toolbox
 from lab.script import fit, turns
@@ -73,7 +73,10 @@ class Scripted(Source):
         dialect = route.dialect
         try:
             if route.operation == "reply":
-                return await self._reply(request, *await self._measured(request))
+                await let_others_catch_up()
+                parsed, size = await self._measured(request)
+                await let_others_catch_up()
+                return await self._reply(request, parsed, size)
             if route.operation == "embed" and dialect.embeddings:
                 return await self._embedder.respond(dialect.embeddings, request)
             if route.operation == "count_tokens" and dialect.render_token_count:

@@ -1,6 +1,7 @@
 """What the request handler asks of a source of responses."""
 
-from collections.abc import AsyncGenerator, Mapping
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Mapping
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -52,3 +53,8 @@ def lab_error(dialect: Dialect, code: str, message: str, status: int = 400) -> H
     response.headers["x-should-retry"] = "false"
     response.lab_error = message
     return response
+
+
+def let_others_catch_up() -> Awaitable[None]:
+    """Requests that arrive together take each stage in a row, which suits the CPU's caches."""
+    return asyncio.sleep(0)

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from lab import limits
 from lab.conversation import Message
 from lab.script.faults import Fault
 
 
-class Attempt(NamedTuple):
+class Attempt(Struct, frozen=True):
     branch: int
     turn: int
     body: bytes
@@ -28,7 +29,7 @@ class Progress:
     opening: tuple[Message, ...] = ()
 
 
-class _Owed(NamedTuple):
+class _Owed(Struct, frozen=True):
     """A request that met a fault, and whose retry has not been served."""
 
     turn: int

@@ -10,7 +10,9 @@ import functools
 import re
 from collections.abc import Callable, Sequence
 from itertools import takewhile
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from lab.conversation import Call, Message, Reply, message_size
 from lab.dialects.routes import ID_START
@@ -29,13 +31,13 @@ _DISTINCTIVE = 20  # characters of a reply that no example would hold by chance
 FINAL_TOOLS = ("final_answer", "final_result")
 
 
-class Found(NamedTuple):
+class Found(Struct, frozen=True):
     turn: int
     is_stamped: bool = True  # a stamp says which reply came last, or there was none to look at
     doubt: str = ""  # where the evidence is weak, what it is
 
 
-class Clues(NamedTuple):
+class Clues(Struct, frozen=True):
     """What is known beside the messages."""
 
     has_prefill: bool = False
@@ -78,18 +80,19 @@ def find(script: Script, branch: int, messages: Sequence[Message], clues: Clues)
     if script.branches and script.branches[branch].by_arrival:
         return Found(clues.arrived(branch))
     marks = list(map(_stamps_of(branch).__getitem__, messages))
-    highest, doubt = max(marks, default=_UNSTAMPED), ""
+    highest, doubt = max(marks or [_UNSTAMPED]), ""
     if highest < 0:  # an agent that retells all as user text, or in a summary, may quote an id
         for index, message in enumerate(messages):
             if message.role != "assistant" and "lab" in message.text:
                 marks[index] = _highest(branch, _IN_TEXT.findall(message.text))
-        if (highest := max(marks, default=_UNSTAMPED)) >= 0:
+                highest = max(highest, marks[index])
+        if highest >= 0:
             doubt = f"only an id quoted in text shows that turn {highest} was played"
     start = marks.index(highest) + 1 if highest >= 0 else 0
     replies = [
         message
-        for message, mark in zip(messages[start:], marks[start:], strict=True)
-        if message.role == "assistant" and mark == _UNSTAMPED
+        for at, message in enumerate(messages[start:], start)
+        if message.role == "assistant" and marks[at] == _UNSTAMPED
     ]
     turn = max(highest, _UNSTAMPED) + 1
     if not replies:
@@ -109,7 +112,7 @@ def find(script: Script, branch: int, messages: Sequence[Message], clues: Clues)
     since_user = {id(each) for each in takewhile(lambda m: m.role != "user", reversed(messages))}
     may_be_cut = functools.partial(clues.may_be_cut, branch)
     found = _follow(own, turn, replies, prefill, since_user, may_be_cut)
-    return found._replace(doubt=doubt or found.doubt)
+    return replace(found, doubt=doubt or found.doubt)
 
 
 def _follow(

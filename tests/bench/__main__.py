@@ -25,7 +25,7 @@ CASES = {
     "streamed": ("stream", 0),
     "unseen conversations": ("fresh", 20),
 }
-ROUNDS, SECONDS = 3, 2
+ROUNDS, SECONDS = 9, 1
 
 
 def seconds(work, times=1):
@@ -58,9 +58,7 @@ def against_peers(servers):
         line(
             "memory afterwards, MB", {key: each.megabytes() for key, each in live.items()}, "{:.0f}"
         )
-        short, long = (
-            median(live["lab"].cost(turns) for _ in range(ROUNDS)) for turns in (100, 1000)
-        )
+        short, long = (median(live["lab"].cost(turns) for _ in range(3)) for turns in (100, 1000))
 
     def start(command):
         with running(command) as server:

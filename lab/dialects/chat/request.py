@@ -64,7 +64,8 @@ class _Message(Struct):
 
 def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Request:
     body = parsing.parse_body(data, _DECODER, "messages")
-    messages, own_violations = zip(*_MESSAGES.read(body.messages, len(data)), strict=True)
+    entries = _MESSAGES.read(body.messages, len(data))
+    messages, own_violations, asked_ids, answered_ids = zip(*entries, strict=True)
     is_legacy = body.tools is parsing.NULL and body.functions is not parsing.NULL
     listed = body.functions if is_legacy else body.tools
     tools, tool_violations, lax_tools = parsing.read_field(listed, _TOOLS, "tools")
@@ -74,7 +75,8 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
     for index, each in enumerate(own_violations) if any(own_violations) else ():
         if each:
             (disputed if each.code == "empty_array" else violations).append(_placed(each, index))
-    violations += _pairing(messages)
+    if "".join(asked_ids) != "".join(answered_ids):
+        violations += _pairing(messages)
     model = openai.model_of(body.model, route)
     refused, doubts = openai.sorted_out(model, disputed)
     conversation = Conversation(
@@ -110,12 +112,30 @@ def _settings(body: _Body, tools: tuple[OfferedTool, ...]) -> Iterator[ApiError]
         yield from openai.out_of_range(body.top_p, "top_p", 1)
 
 
+def _entry(data: bytes) -> tuple[Message, ApiError | None, str, str]:
+    """With the ids that it asks for and that it answers, each reply's on a line of their own.
+
+    Joined over a transcript, the two are equal if every call is answered at once and in order.
+    """
+    message, violation = _message(data)
+    if message.role == "tool":
+        return message, violation, "", repr(message.call_id)
+    return message, violation, "\n" + "".join([repr(call.id) for call in message.calls]), "\n"
+
+
 def _message(data: bytes) -> tuple[Message, ApiError | None]:
     entry = loads(data)
     sent = msgspec.convert(entry, _Message)
     entry = as_object(entry)
     if len(entry) == 2 and sent.role == "user" and isinstance(sent.content, str):
         return Message("user", sent.content), None  # the usual case
+    if (
+        len(entry) == 3
+        and sent.role == "tool"
+        and sent.tool_call_id
+        and isinstance(sent.content, str)
+    ):
+        return Message("tool", sent.content, call_id=sent.tool_call_id), None
     content = tuple(parts.content(sent.content))
     if sent.role == "function":
         result = Result(parts.LEGACY_ID, content, extra=parsing.extra_of(entry, _RESULT_KEYS))
@@ -177,24 +197,25 @@ def _too_many(items: Sequence[object], param: str) -> ApiError | None:
 
 def _pairing(messages: tuple[Message, ...]) -> Iterator[ApiError]:
     answered: dict[str, bool] = {}  # the calls of the last reply
-    waiting = 0
+    waiting, legacy = 0, parts.LEGACY_ID
     for index, message in enumerate(messages):
-        if message.call_id == parts.LEGACY_ID:
+        call_id = message.call_id
+        if call_id == legacy:
             continue
         if message.role != "tool":
             if waiting:
                 yield _unanswered(answered, f"messages.[{index}].role")
             answered = {}
             for call in message.calls:
-                if call.id != parts.LEGACY_ID:
+                if call.id != legacy:
                     answered[call.id] = False
             waiting = len(answered)
-        elif message.call_id in answered:
-            waiting -= not answered[message.call_id]
-            answered[message.call_id] = True
+        elif call_id in answered:
+            waiting -= not answered[call_id]
+            answered[call_id] = True
         elif answered:
             yield ApiError(
-                f"Invalid parameter: 'tool_call_id' of {message.call_id!r} not found in "
+                f"Invalid parameter: 'tool_call_id' of {call_id!r} not found in "
                 "'tool_calls' of previous message.",
                 f"messages.[{index}].tool_call_id",
             )
@@ -241,6 +262,6 @@ def _format(data: bytes) -> tuple[OfferedTool | None, list[ApiError]]:
 
 
 _DECODER = msgspec.json.Decoder(_Body)
-_MESSAGES = parsing.Transcripts("messages", _message)
+_MESSAGES = parsing.Transcripts("messages", _entry)
 _TOOLS = Memo(_tools, parsing.twice_its_size)
 _FORMATS = Memo(_format, parsing.twice_its_size)

@@ -198,7 +198,7 @@ def _misplayed(script: Script, branches: list[_Branch], nodes: list[Node]) -> di
         messages = store.recalled(node) + history.of(messages)
         conversation = replace(request.conversation, messages=messages)
         try:
-            turn = respond(script, conversation, clues._replace(has_prefill=request.has_prefill))
+            turn = respond(script, conversation, replace(clues, has_prefill=request.has_prefill))
         except ScriptError as error:
             wrong[node] = clip(str(error), 200)
             continue
