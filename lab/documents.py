@@ -3,6 +3,7 @@
 import bisect
 import functools
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
@@ -16,6 +17,7 @@ from lab import jsontext, limits
 from lab.errors import LabError, clip, unknown
 
 T = TypeVar("T")
+_type_info: Callable[[type], inspect.Type] = functools.cache(inspect.type_info)  # it is slow
 Place = tuple[str | int, ...]
 
 # Only JSON's own literals are typed, so that `no`, `010` and `2026-01-01` stay text.
@@ -38,7 +40,7 @@ class Document:
         return LabError(f"{self.name}{where}: {cause}")
 
     def convert(self, kind: type[T]) -> T:
-        self._check_names(self.value, inspect.type_info(kind), ())
+        self._check_names(self.value, _type_info(kind), ())
         try:
             return msgspec.convert(self.value, kind)
         except msgspec.ValidationError as error:

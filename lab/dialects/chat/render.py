@@ -3,11 +3,12 @@
 from msgspec.structs import replace
 
 from lab import jsontext
-from lab.conversation import Call, Usage
+from lab.conversation import Call, Reply, Usage
 from lab.dialects import openai, sse, wire
 from lab.dialects.wire import ApiError, Request, StampedReply
 from lab.errors import ScriptError
 from lab.jsontext import Object, as_object, loads
+from lab.memo import Memo
 
 
 def _finish(request: Request, stamped: StampedReply) -> str:
@@ -44,9 +45,9 @@ def _keys(call: Call) -> tuple[str, str]:
     return ("custom", "input") if call.kind == "custom" else ("function", "arguments")
 
 
-def _holding(request: Request, entries: list[Object]) -> Object:
+def _holding(is_legacy: bool, entries: list[Object]) -> Object:
     """Calls as a message or delta holds them. A request with `functions` gets the legacy form."""
-    return {"function_call": entries[0]["function"]} if request.echo else {"tool_calls": entries}
+    return {"function_call": entries[0]["function"]} if is_legacy else {"tool_calls": entries}
 
 
 def render_call(call: Call) -> Object:
@@ -70,7 +71,7 @@ def render_response(request: Request, stamped: StampedReply) -> bytes:
     if reply.reasoning:
         message["reasoning_content"] = reply.reasoning.text
     if reply.calls:
-        message |= _holding(request, [_call(call) for call in reply.calls])
+        message |= _holding(bool(request.echo), [_call(call) for call in reply.calls])
     body = _envelope(request, stamped, "chat.completion")
     body["choices"] = [
         {
@@ -85,8 +86,11 @@ def render_response(request: Request, stamped: StampedReply) -> bytes:
     return jsontext.encode(body)
 
 
-def render_stream(request: Request, stamped: StampedReply, split: wire.Split) -> wire.Stream:
-    reply, quirk = stamped.reply, stamped.quirk
+_END = b',"logprobs":null,"finish_reason":%b}]}\n\n'
+
+
+def _content_frames(content: tuple[Reply, str, bool, bytes, wire.Split]) -> list[bytes]:
+    reply, quirk, is_legacy, start, split = content
     key = "refusal" if reply.finish == "refusal" else "content"
     deltas: list[Object] = [{key: ""}] if reply.text or not reply.calls else []
     if reply.reasoning:
@@ -95,25 +99,32 @@ def render_stream(request: Request, stamped: StampedReply, split: wire.Split) ->
     for position, call in enumerate(reply.calls):
         shared = 0 if quirk == "shared_call_index" else position
         index: Object = {} if quirk == "no_call_index" else {"index": shared}
-        deltas.append(_holding(request, [index | _call(replace(call, arguments=""))]))
+        deltas.append(_holding(is_legacy, [index | _call(replace(call, arguments=""))]))
         kind, field = _keys(call)
         deltas += [
-            _holding(request, [index | {kind: {field: piece}}]) for piece in split(call.arguments)
+            _holding(is_legacy, [index | {kind: {field: piece}}]) for piece in split(call.arguments)
         ]
     deltas[0] = {"role": "assistant", "content": None, "refusal": None, **deltas[0]}
 
+    unfinished = _END % b"null"
+    return [start + jsontext.encode(delta) + unfinished for delta in deltas]
+
+
+# A script gives the same reply again and again, and at worst each byte of it is a frame.
+_FRAMES = Memo(_content_frames, lambda key: len(jsontext.encode(key[0])) * (len(key[3]) + 150))
+
+
+def render_stream(request: Request, stamped: StampedReply, split: wire.Split) -> wire.Stream:
     envelope = _envelope(request, stamped, "chat.completion.chunk")
     if request.wants_usage:
         envelope["usage"] = None
     start = b"data: " + jsontext.encode(envelope)[:-1] + b',"choices":[{"index":0,"delta":'
-    end = b',"logprobs":null,"finish_reason":%b}]}\n\n'
-    unfinished = end % b"null"
-    frames = [start + jsontext.encode(delta) + unfinished for delta in deltas]
-    if quirk == "empty_first_chunk":
+    frames = list(_FRAMES[stamped.reply, stamped.quirk, bool(request.echo), start, split])
+    if stamped.quirk == "empty_first_chunk":
         frames.insert(
             0, sse.frame({"id": "", "object": "", "created": 0, "model": "", "choices": []})
         )
-    ending = [start + b"{}" + end % jsontext.encode(_finish(request, stamped))]
+    ending = [start + b"{}" + _END % jsontext.encode(_finish(request, stamped))]
     if request.wants_usage and stamped.usage:
         ending.append(
             sse.frame(
