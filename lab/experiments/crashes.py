@@ -115,7 +115,7 @@ async def sweep(
         found.violations += [
             f"{listing.passed[first]} (point {first}, then {second}): {b}" for b in broken
         ]
-        shutil.rmtree(world.folder)
+        shutil.rmtree(world.folder, ignore_errors=True)  # a tool's thread may still tidy up in it
     return found
 
 

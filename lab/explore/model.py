@@ -142,7 +142,25 @@ class Model(Observer):
             for earlier in self._repeats
             if messages[: len(earlier)] == earlier and len(messages) > len(earlier)
         }
-        return tuple(message for i, message in enumerate(messages) if i not in said_over)
+        kept = tuple(message for i, message in enumerate(messages) if i not in said_over)
+        return self._stamped_again(request, kept)
+
+    def _stamped_again(self, request: Request, kept: tuple[Message, ...]) -> tuple[Message, ...]:
+        """A trimmed history whose calls have lost their ids would start the script again."""
+        at = max((i for i, message in enumerate(kept) if message.role == "assistant"), default=-1)
+        if not self._clean or at < 0 or not kept[at].calls:
+            return kept
+        branch = branch_for(self.script, request.conversation)[0]
+        echoed = list(map(key_of, kept[at].calls))
+        said_at = [
+            step.turn
+            for step in self.steps
+            if isinstance(step, Asked) and step.is_whole and step.branch == branch
+            if list(map(key_of, step.reply.calls)) == echoed
+        ]
+        if turns.find(self.script, branch, kept, self._clues(request)).turn > min(said_at or [-1]):
+            return kept
+        return (*kept[:at], replace(kept[at], id=turns.stamp(branch, said_at[-1])), *kept[at + 1 :])
 
     def _turn_for(self, request: Request) -> ScriptedTurn:
         if not self._clean:

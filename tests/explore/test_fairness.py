@@ -45,12 +45,19 @@ def each_once(paid):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("stream", [False, pytest.param(True, marks=pytest.mark.long)])
+@pytest.mark.parametrize("stream", [False, True])
 def test_the_harness_with_its_own_tools_is_not_accused(llm, stream):
     paid = []
     found = llm.explore(
         TWO, harness_with(paid, stream=stream), each_once(paid), depth=2, runs=500 if stream else 30
     )
+    assert (found.findings, found.inconclusive) == ([], 0)
+
+
+def test_a_trimmed_history_that_lost_its_ids_does_not_start_the_script_again(llm):
+    paid = []
+    faults = ["1:no_call_id", "2:context_overflow"]
+    found = llm.explore(TWO, harness_with(paid), each_once(paid), faults=faults)
     assert (found.findings, found.inconclusive) == ([], 0)
 
 
