@@ -59,7 +59,7 @@ def input_tokens(conversation: Conversation, rule: Rule) -> int:
     lead = messages[0] if messages and messages[0].role == "system" else None
     form = _counted_format(conversation)
     total += _PREAMBLES[_Preamble(family, as_items, lead, conversation.tools, form)]
-    if not as_items and max(map(len, map(_CALLS, messages)), default=0) > 1:
+    if not as_items and messages and max(map(len, map(_CALLS, messages))) > 1:
         total += _joined_results(messages, family)
     if family != "5" and conversation.forced_tool:
         total += _FORCED_CALL + _recipient(conversation.forced_tool)

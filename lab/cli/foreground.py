@@ -28,6 +28,7 @@ def serve_until_stopped(
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
     gc.freeze()  # what is loaded by now need never be scanned
+    gc.set_threshold(10_000)  # the usual 700 costs a tenth on long transcripts
     gc.enable()
     say(server.open(scope).base_url)
     with server:

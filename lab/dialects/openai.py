@@ -88,10 +88,9 @@ def tool_choice(value: object) -> tuple[str, str]:
 
 def allowed_tools(value: object) -> tuple[str, ...]:
     """The names, or for a hosted tool the type, of those that a `tool_choice` leaves."""
-    choice = as_object(value)
-    if choice.get("type") != "allowed_tools":
+    if not isinstance(value, dict) or value.get("type") != "allowed_tools":
         return ()
-    tools = as_objects(as_object(choice.get("allowed_tools", choice)).get("tools"))
+    tools = as_objects(as_object(value.get("allowed_tools", value)).get("tools"))
     named = (as_object(each.get(as_text(each.get("type")), each)) for each in tools)
     return tuple(as_text(each.get("name") or each.get("type")) for each in named)
 

@@ -1,7 +1,7 @@
 """What the request handler asks of a source of responses."""
 
-import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Mapping
+import types
+from collections.abc import AsyncGenerator, Generator, Mapping
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -55,6 +55,7 @@ def lab_error(dialect: Dialect, code: str, message: str, status: int = 400) -> H
     return response
 
 
-def let_others_catch_up() -> Awaitable[None]:
+@types.coroutine
+def let_others_catch_up() -> Generator[None, None, None]:
     """Requests that arrive together take each stage in a row, which suits the CPU's caches."""
-    return asyncio.sleep(0)
+    yield  # as `asyncio.sleep(0)` does, with less around it

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 
 from msgspec import Struct
 
@@ -41,7 +40,10 @@ class _Owed(Struct, frozen=True):
 
 def _opening(messages: tuple[Message, ...]) -> tuple[Message, ...]:
     """What a caller sent before any reply. It tells one worker from another."""
-    return tuple(takewhile(lambda message: message.role in ("system", "user"), messages))
+    for index, message in enumerate(messages):
+        if message.role not in ("system", "user"):
+            return messages[:index]
+    return messages
 
 
 def _begins_with(messages: tuple[Message, ...], opening: tuple[Message, ...]) -> bool:

@@ -18,6 +18,8 @@ def unoffered(reply: Reply, request: Conversation) -> Iterator[str]:
 
 def misfits(reply: Reply, request: Conversation) -> Iterator[str]:
     """How the reply breaks the request's `tool_choice`, or the schema of a tool."""
+    if not reply.calls and request.tool_choice == "auto" and not request.forced_tool:
+        return
     names, allowed = [call.name for call in reply.calls], request.allowed_tools
     if names and request.tool_choice == "none":
         yield f"the script calls {names[0]}, but `tool_choice` forbids calls"

@@ -53,6 +53,8 @@ class Schedule:
     seed: int = 0
 
     def faults_at(self, script: Script, turn: ScriptedTurn) -> list[Fault]:
+        if not self.placements:
+            return list(turn.faults)
         laid = [
             fault
             for each in self.placements

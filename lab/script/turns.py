@@ -71,6 +71,11 @@ def _stamped_turn(branch: int, message: Message) -> int:
     return _highest(branch, _IN_ID.findall(ids) + quoted)
 
 
+def _may_tell_the_turn(message: Message) -> bool:
+    has_id = bool(message.id or message.call_id or message.calls)
+    return has_id or message.role == "assistant" or "lab" in message.text
+
+
 @functools.lru_cache(maxsize=64)
 def _stamps_of(branch: int) -> Memo[Message, int]:
     return Memo(functools.partial(_stamped_turn, branch), message_size)
@@ -79,6 +84,8 @@ def _stamps_of(branch: int) -> Memo[Message, int]:
 def find(script: Script, branch: int, messages: Sequence[Message], clues: Clues) -> Found:
     if script.branches and script.branches[branch].by_arrival:
         return Found(clues.arrived(branch))
+    if len(messages) <= 2 and not any(map(_may_tell_the_turn, messages)):
+        return Found(0)  # the usual first request
     marks = list(map(_stamps_of(branch).__getitem__, messages))
     highest, doubt = max(marks or [_UNSTAMPED]), ""
     if highest < 0:  # an agent that retells all as user text, or in a summary, may quote an id
