@@ -44,9 +44,12 @@ def parse_body(
 def _check_depth(data: bytes, history: object) -> None:
     """Checks what the decoder skipped. The history is checked entry by entry, as it is read."""
     if len(data) > _SHORT_BODY and isinstance(history, list) and history:
-        first, last = bytes(history[0]), bytes(history[-1])
-        rest = data[: data.find(first)] + b"0" + data[data.rfind(last) + len(last) :]
-        if _IS_SHALLOW[rest]:
+        # Searching for the whole of a huge entry would hold up the other threads.
+        first, last = memoryview(history[0]), memoryview(history[-1])
+        tail = last[-_SHORT_BODY:]
+        start, end = data.find(first[:_SHORT_BODY]), data.rfind(tail) + len(tail)
+        is_found = data.startswith(first, start) and data.endswith(last, 0, end)
+        if is_found and _IS_SHALLOW[data[:start] + b"0" + data[end:]]:
             return
     if data.count(b"[") + data.count(b"{") > limits.JSON_DEPTH:
         jsontext.loads(data)
