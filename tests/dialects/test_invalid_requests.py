@@ -415,3 +415,9 @@ def test_what_only_openai_is_known_to_refuse_is_a_warning_for_other_models(
     assert phrase in chat(url, **more).error["message"]
     assert chat(url, model="llama-3.3-70b", **more).status == 200
     assert phrase in scope.warnings[-1] and "OpenAI would refuse" in scope.warnings[-1]
+
+
+@pytest.mark.parametrize("answered", [["ab"], ["ab", ""], ["a", "b", "c"], ["a"]])
+def test_results_whose_ids_only_run_together_like_the_calls_are_refused(llm, answered):
+    llm.script({"turns": [{"say": "Hello.", "repeat": "forever"}]})
+    assert chat(llm.base_url, USER, called("a", "b"), *map(result, answered)).status == 400
