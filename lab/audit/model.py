@@ -14,7 +14,7 @@ from lab.jsontext import Object, dumps
 from lab.observe.observer import Observer
 from lab.provider.scripted import Options
 from lab.script import load, turns
-from lab.script.respond import ScriptedTurn, as_offered
+from lab.script.respond import ScriptedTurn, with_calls_as_offered
 from lab.script.schema import Pinned
 
 # An answer is recognised in the agent's output by these words, which nothing else would print.
@@ -79,9 +79,7 @@ class Model(Observer):
         turn = self._main_turn(request)
         if turn.reply.text == ANSWER and not turn.reply.calls:
             turn = replace(turn, reply=self._fitted(turn.reply, conversation, is_main=True))
-        calls = tuple(as_offered(call, conversation) for call in turn.reply.calls)
-        if calls != turn.reply.calls:
-            turn = replace(turn, reply=turn.reply.with_calls(calls))
+        turn = replace(turn, reply=with_calls_as_offered(turn.reply, conversation))
         is_cut = any(fault.name == "truncate" for fault in turn.faults)
         return (
             replace(turn, usage=Pinned(output=conversation.max_tokens or _USUAL_CAP))

@@ -110,8 +110,7 @@ def _written(value: object) -> str:
 def _as_demanded(reply: Reply, conversation: Conversation, is_for_schema: bool = False) -> Reply:
     """Where a call is demanded, an answer goes through the tool that is offered for it."""
     if reply.calls:
-        calls = [as_offered(call, conversation) for call in reply.calls]
-        return reply if tuple(calls) == reply.calls else reply.with_calls(calls)
+        return with_calls_as_offered(reply, conversation)
     if conversation.tool_choice != "required":
         return reply
     forced = conversation.forced_tool
@@ -128,7 +127,12 @@ def _as_demanded(reply: Reply, conversation: Conversation, is_for_schema: bool =
     return reply.with_parts(filter(None, [reply.reasoning, Call(tool.name, dumps(value))]))
 
 
-def as_offered(call: Call, conversation: Conversation) -> Call:
+def with_calls_as_offered(reply: Reply, conversation: Conversation) -> Reply:
+    calls = tuple(_as_offered(call, conversation) for call in reply.calls)
+    return reply if calls == reply.calls else reply.with_calls(calls)
+
+
+def _as_offered(call: Call, conversation: Conversation) -> Call:
     """A call names its tool's namespace, and is free text if that is how the tool was offered."""
     tool = conversation.tool(call.name)
     if tool and tool.namespace:

@@ -81,11 +81,8 @@ def _with_restarts_apart(found: list[Node]) -> list[Node]:
             later = [each for each in node.attempts if each.request.seq > twin.exchange.request.seq]
             if later and node.attempts[0].request.seq < began:
                 again = replace(node, attempts=later, parent=twin)
-                node.attempts, node.children, twin.children = (
-                    node.attempts[: -len(later)],
-                    [],
-                    [again],
-                )
+                node.attempts = node.attempts[: -len(later)]
+                node.children, twin.children = [], [again]
                 for child in again.children:
                     child.parent = again
                 parted.append(again)

@@ -197,17 +197,17 @@ def _too_many(items: Sequence[object], param: str) -> ApiError | None:
 
 def _pairing(messages: tuple[Message, ...]) -> Iterator[ApiError]:
     answered: dict[str, bool] = {}  # the calls of the last reply
-    waiting, legacy = 0, parts.LEGACY_ID
+    waiting = 0
     for index, message in enumerate(messages):
         call_id = message.call_id
-        if call_id == legacy:
+        if call_id == parts.LEGACY_ID:
             continue
         if message.role != "tool":
             if waiting:
                 yield _unanswered(answered, f"messages.[{index}].role")
             answered = {}
             for call in message.calls:
-                if call.id != legacy:
+                if call.id != parts.LEGACY_ID:
                     answered[call.id] = False
             waiting = len(answered)
         elif call_id in answered:
