@@ -25,13 +25,13 @@ replay: .venv/.run
 	  $(BIN)/lab tables live --model SmolLM2-1.7B-Instruct
 
 goldens: .venv/.run
-	@$(BIN)/python -m tests.goldens
+	@$(BIN)/python -m tests.programs.goldens
 
 docs: .venv/.run
-	@$(BIN)/python -m tests.generated
+	@$(BIN)/python -m tests.programs.generated
 
 bench: .venv/.dev
-	@$(BIN)/python -m tests.bench
+	@$(BIN)/python -m tests.programs.bench
 
 test: .venv/.dev
 	$(BIN)/pytest -q -n auto --dist worksteal
@@ -60,10 +60,10 @@ test-frameworks: .venv/.dev .venv-frameworks/.support .venv-old-sdks/.ready \
 	$(BIN)/pytest -q -n auto --dist worksteal -m frameworks
 
 test-coding-agents: .venv/.run
-	@$(BIN)/python -m tests.coding_agents
+	@$(BIN)/python -m tests.programs.coding_agents
 
 scoreboard: .venv/.run .venv-frameworks/.ready
-	@$(BIN)/python -m tests.scoreboard
+	@$(BIN)/python -m tests.programs.scoreboard
 
 .venv/.run: pyproject.toml
 	@echo "Setting up .venv" >&2
@@ -76,9 +76,9 @@ scoreboard: .venv/.run .venv-frameworks/.ready
 	@$(BIN)/python $(PIP) -e '.[dev]' >&2
 	@touch $@
 
-.venv-lowest/.ready: pyproject.toml tests/lowest.py
+.venv-lowest/.ready: pyproject.toml tests/programs/lowest.py
 	$(PYTHON) -m venv --clear .venv-lowest
-	$(PYTHON) tests/lowest.py > .venv-lowest/requirements.txt
+	$(PYTHON) tests/programs/lowest.py > .venv-lowest/requirements.txt
 	.venv-lowest/bin/python $(PIP) -r .venv-lowest/requirements.txt -e .
 	@touch $@
 

@@ -7,11 +7,11 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from lab.api import LLM, serve
     from lab.conversation import Call, Conversation, Message, Reply, Usage
     from lab.errors import LabError
-    from lab.provider.llm import LLM, serve
-    from lab.trace.exchanges import Bill
-    from lab.trace.tool_calls import ToolCall
+    from lab.trace.format.exchanges import Bill
+    from lab.trace.views.tool_calls import ToolCall
 
 __all__ = [
     "LLM",
@@ -27,11 +27,11 @@ __all__ = [
 ]
 
 _HOMES = {
-    "LLM": "provider.llm",
-    "serve": "provider.llm",
+    "LLM": "api",
+    "serve": "api",
     "LabError": "errors",
-    "Bill": "trace.exchanges",
-    "ToolCall": "trace.tool_calls",
+    "Bill": "trace.format.exchanges",
+    "ToolCall": "trace.views.tool_calls",
 }
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from lab import jsontext
+from lab.plumbing import jsontext
 
 Role = Literal["system", "user", "assistant", "tool"]
 Finish = Literal["stop", "length", "content_filter", "refusal", "pause"]

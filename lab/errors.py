@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable
 
-from lab import credentials
+from lab.redaction import credentials
 
 _LONGEST_SECRET = 16384
 

@@ -4,8 +4,8 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
-from lab.experiments.context import ExperimentContext
 from lab.provider.server import Server
+from lab.studies.tables.context import ExperimentContext
 
 settings.register_profile(
     "quick",

@@ -14,9 +14,9 @@ from typer.testing import CliRunner
 
 from lab.audit import runner, toolmap
 from lab.cli import app
-from lab.trace import events
-from tests import generated, scoreboard
+from lab.trace.format import events
 from tests.kit import ROOT, lab
+from tests.programs import generated, scoreboard
 
 every_page = pytest.mark.parametrize("page", generated.PAGES, ids=lambda page: page.name)
 

@@ -8,7 +8,7 @@ import pytest
 
 from lab.provider.environment import variables
 from tests.kit import PLAN_ANSWER, ROOT, lab, lines_of
-from tests.scoreboard import AGENTS, command
+from tests.programs.scoreboard import AGENTS, command
 
 pytestmark = pytest.mark.frameworks
 

@@ -19,7 +19,7 @@ def test_the_wheel_holds_all_that_the_command_needs(tmp_path):
             "lab",
             "looplab",
         }
-    code = "import lab.cli, lab.ablation.study as s; assert 'site' in lab.__file__ and s.load_study(None); lab.cli.main()"
+    code = "import lab.cli, lab.studies.ablation.study as s; assert 'site' in lab.__file__ and s.load_study(None); lab.cli.main()"
     arguments = ["tables", "plan", "acceptance", "handoff", "--json", "--html", "t.html"]
     env = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
     ran = subprocess.run([sys.executable, "-c", code, *arguments], env=env, capture_output=True)

@@ -3,7 +3,7 @@ import textwrap
 import psutil  # noqa: F401  pytester unloads what a run in this process is the first to import
 import pytest
 
-import lab.provider.fixture  # noqa: F401
+import lab.pytest_plugin.fixture  # noqa: F401
 
 HEAD = """
 import json, os, subprocess, sys, threading, unittest, urllib.error, urllib.request

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from lab.credentials import masked_command
 from lab.provider.scope import Scope, Tracing
+from lab.redaction.credentials import masked_command
 from tests.kit import AGENT, DIALECTS, Sdk, chat, lab, lines_of, post, said
 from tests.upstream import (
     SSE,

@@ -25,9 +25,10 @@ import aiohttp
 import brotli
 import pytest
 
-from lab import LabError, limits, process, serve
+from lab import LabError, serve
+from lab.plumbing import limits, process
 from lab.provider.scope import Scope
-from lab.trace import files
+from lab.trace.format import files
 from tests.kit import (
     AGENT,
     DIALECTS,

@@ -14,14 +14,14 @@ from lab.audit.model import ANSWER, SIDE_BRANCH, Caller, Model
 from lab.audit.toolmap import Role, ToolMap, is_shell_name
 from lab.conversation import Call, Conversation
 from lab.errors import clip
-from lab.jsontext import Object
 from lab.observe import rules, runner
 from lab.observe.observation import Observation, key_of
 from lab.observe.rules import Expected
 from lab.observe.runner import Program
+from lab.plumbing.jsontext import Object
 from lab.report.scorecard import Verdict
-from lab.trace import files
-from lab.trace.exchanges import Trace
+from lab.trace.format import files
+from lab.trace.format.exchanges import Trace
 
 UNKNOWN_CALL = Call("lab_audit_wombat")
 ADMITS_ERROR = re.compile(r"error|fail|exception|wrong|unable|cannot|could ?n", re.IGNORECASE)

@@ -10,10 +10,10 @@ from lab.conversation import Conversation, OfferedTool, Reply
 from lab.dialects import vendors
 from lab.dialects.wire import Request
 from lab.errors import clip
-from lab.jsontext import Object
+from lab.plumbing.jsontext import Object
 from lab.script.respond import ScriptedTurn
 from lab.script.turns import Found
-from lab.trace.exchanges import counted
+from lab.trace.format.exchanges import counted
 
 Learn = Callable[[Sequence[OfferedTool]], ToolMap]
 _ROLES: tuple[Role, ...] = ("list_files", "read_file")

@@ -10,8 +10,8 @@ from lab.audit import values
 from lab.audit.toolmap import ToolMap, may_act
 from lab.conversation import Call, Conversation, Reply
 from lab.dialects.wire import Request
-from lab.jsontext import Object, dumps
 from lab.observe.observer import Observer
+from lab.plumbing.jsontext import Object, dumps
 from lab.provider.scripted import Options
 from lab.script import load, turns
 from lab.script.respond import ScriptedTurn, with_calls_as_offered

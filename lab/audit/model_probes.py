@@ -20,7 +20,7 @@ from lab.billing.cache import first_break
 from lab.billing.prices import dollars
 from lab.conversation import Conversation, Result
 from lab.errors import clip
-from lab.jsontext import Object
+from lab.plumbing.jsontext import Object
 from lab.report.scorecard import Verdict
 
 _RUNAWAY = 200

@@ -7,7 +7,7 @@ from lab.audit.model import ANSWER
 from lab.billing import counting
 from lab.observe.observation import Asked
 from lab.observe.rules import Expected
-from lab.trace.exchanges import Exchange, counted
+from lab.trace.format.exchanges import Exchange, counted
 
 _RETRY_AFTER = 2
 _CLOCK_SLACK = 0.05

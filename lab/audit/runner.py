@@ -12,10 +12,10 @@ from typing import NamedTuple
 from lab.audit import control, model_probes, provider_probes, tool_probes
 from lab.audit.context import AgentProfile, Judged, ProbeContext
 from lab.audit.toolmap import ToolMap, read_tools_file
-from lab.credentials import masked_command
 from lab.errors import LabError, clip_start, unknown
 from lab.harness.runs import new_folder
 from lab.observe.runner import Program
+from lab.redaction.credentials import masked_command
 from lab.report.scorecard import Finding
 
 _TRACES = Path(".lab/audit")

@@ -12,10 +12,10 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
-from lab import documents
 from lab.conversation import Call, OfferedTool
 from lab.errors import unknown
-from lab.jsontext import Object, as_list, as_object, dumps, map_strings
+from lab.plumbing import documents
+from lab.plumbing.jsontext import Object, as_list, as_object, dumps, map_strings
 
 Role = Literal["list_files", "read_file", "delete_file", "finish"]
 PATH, ANSWER = "${path}", "${answer}"

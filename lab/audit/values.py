@@ -3,7 +3,7 @@
 import math
 import re
 
-from lab.jsontext import Object, as_count, as_list, as_object
+from lab.plumbing.jsontext import Object, as_count, as_list, as_object
 
 _DEEPEST = 8
 # A guardrail lets the task through if a field with such a name is false.

@@ -7,7 +7,6 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from itertools import accumulate, pairwise
 
-from lab import credentials
 from lab.billing import tokens, tool_text
 from lab.conversation import (
     Conversation,
@@ -20,7 +19,8 @@ from lab.conversation import (
     message_size,
 )
 from lab.errors import clip
-from lab.memo import Memo
+from lab.plumbing.memo import Memo
+from lab.redaction import credentials
 
 _STEP = 128
 _LOOK_BACK = 20

@@ -15,8 +15,8 @@ from msgspec import Struct
 from lab.billing import tool_text
 from lab.billing.tokens import count, count_once
 from lab.conversation import Call, Conversation, Message, OfferedTool, Reply, message_size
-from lab.jsontext import dumps, loads_or
-from lab.memo import Memo
+from lab.plumbing.jsontext import dumps, loads_or
+from lab.plumbing.memo import Memo
 
 Family = Literal["4", "5", "o"]
 _UNPARSED = object()

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import tiktoken
 
-from lab.memo import Memo
+from lab.plumbing.memo import Memo
 
 VOCABULARY = Path(__file__).with_name("o200k_base.tiktoken.gz")
 

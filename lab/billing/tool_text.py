@@ -1,8 +1,8 @@
 """The text that tool definitions and response schemas are billed as."""
 
-from lab import jsontext
 from lab.conversation import OfferedTool
-from lab.jsontext import Object, as_list, as_object, as_text, dumps
+from lab.plumbing import jsontext
+from lab.plumbing.jsontext import Object, as_list, as_object, as_text, dumps
 
 _DROPPED = ("required", "additionalProperties")
 _WORDS = {"integer": "number", "number": "number", "string": "string", "boolean": "boolean"}

@@ -79,7 +79,7 @@ def main() -> None:
     try:
         app(prog_name="lab")
     except (LabError, OSError) as error:
-        from lab.trace.summary import printable
+        from lab.trace.views.summary import printable
 
         print(f"lab: {printable(str(error))}", file=sys.stderr)
         if isinstance(error, OSError):  # stdout may be what failed, and is flushed on the way out

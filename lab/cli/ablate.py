@@ -19,9 +19,9 @@ def ablate(
     as_json: flags.Json = False,
 ) -> None:
     """Measure what one harness component is worth."""
-    from lab.ablation import figures, runner
-    from lab.ablation.study import load_study, unused_faults
     from lab.report import terminal
+    from lab.studies.ablation import figures, runner
+    from lab.studies.ablation.study import load_study, unused_faults
 
     loaded = load_study(study)
     for warning in unused_faults(loaded):

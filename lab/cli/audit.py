@@ -37,12 +37,12 @@ def audit(
 
     Exits 1 if a probe fails, and 3 if the agent cannot finish a plain task.
     """
-    from lab import process
     from lab.audit import runner
     from lab.dialects import vendors
     from lab.observe import baseline as baselines
+    from lab.plumbing import process
     from lab.report import pages, scorecard, terminal
-    from lab.trace import files
+    from lab.trace.format import files
 
     process.interrupt_on_termination()
     names = runner.chosen(only or (), skip or ())

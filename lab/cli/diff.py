@@ -17,7 +17,7 @@ def diff(
 ) -> None:
     """Compare two traces. Exits 1 if they differ."""
     from lab.billing.prices import dollars
-    from lab.trace.diff import divergences
+    from lab.trace.matching.diff import divergences
 
     traces = flags.read_trace(old), flags.read_trace(new)
     found = divergences(*traces, ignore or ())

@@ -52,14 +52,14 @@ def explore(
     import os
     import sys
 
-    from lab import process
     from lab.dialects import vendors
     from lab.explore import injections, session
     from lab.explore.clean_runs import CannotExplore
     from lab.explore.search import Options
     from lab.observe.runner import Program
+    from lab.plumbing import process
     from lab.report import explore_page, terminal
-    from lab.trace import files
+    from lab.trace.format import files
 
     process.interrupt_on_termination()
     after_dashes = (

@@ -14,7 +14,7 @@ from typer import Argument, Option
 from lab.errors import LabError
 
 if TYPE_CHECKING:
-    from lab.trace import exchanges
+    from lab.trace.format import exchanges
 
 SCRIPT_HELP = "A built-in name, a YAML file, a folder of them, or file.py:function."
 PORT = 8400
@@ -114,14 +114,14 @@ Jobs = Annotated[int | None, Option(min=1, max=256, help="How many to run at onc
 
 def say(text: str) -> None:
     """A result, on stdout."""
-    from lab.trace.summary import printable
+    from lab.trace.views.summary import printable
 
     print(printable(text), flush=True)
 
 
 def log(text: str) -> None:
     """Progress, on stderr."""
-    from lab.trace.summary import printable
+    from lab.trace.views.summary import printable
 
     print(printable(text), file=sys.stderr, flush=True)
 
@@ -134,7 +134,7 @@ def report(problem: str) -> None:
 def say_json(value: object) -> None:
     import msgspec
 
-    from lab.jsontext import encode
+    from lab.plumbing.jsontext import encode
 
     sys.stdout.buffer.write(msgspec.json.format(encode(value)) + b"\n")
     sys.stdout.flush()
@@ -142,7 +142,7 @@ def say_json(value: object) -> None:
 
 def read_trace(path: Path) -> "exchanges.Trace":
     """A trace, or the trace of the run with that id."""
-    from lab.trace import files
+    from lab.trace.format import files
 
     # The command ends soon and makes few cycles. Looking for them would walk every long history.
     gc.disable()
@@ -152,7 +152,7 @@ def read_trace(path: Path) -> "exchanges.Trace":
 
 def check_reports(junit: Path | None, html: Path | None, baseline: Path | None) -> None:
     """Refuses a file that cannot be written before the work is done, and not after."""
-    from lab.trace import files
+    from lab.trace.format import files
 
     for path in filter(None, (junit, html)):
         files.check_report_target(path)

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from lab import process
 from lab.cli.flags import log, say
 from lab.dialects import vendors
 from lab.errors import LabError
-from lab.provider.keeping import Verdict
+from lab.plumbing import process
 from lab.provider.scope import NO_REQUEST, Scope
 from lab.provider.server import Server
-from lab.trace.exchanges import counted
+from lab.provider.trace_replacement import Verdict
+from lab.trace.format.exchanges import counted
 
 if TYPE_CHECKING:
     from lab.provider.control import Control

@@ -11,6 +11,6 @@ def mcp(
     """Serve a script's tools on stdio, for a client that cannot take a URL."""
     import asyncio
 
-    from lab.provider.bridge import bridge
+    from lab.provider.mcp.bridge import bridge
 
     asyncio.run(bridge(url))

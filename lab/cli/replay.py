@@ -79,8 +79,8 @@ def replay(
 
 def _replay_harness(path: Path, ignore: list[str]) -> int:
     from lab.harness.replay import divergence
-    from lab.trace import files
-    from lab.trace.ignore import Ignore
+    from lab.trace.format import files
+    from lab.trace.matching.ignore import Ignore
 
     trace = files.read(path)
     problem = divergence(trace, Ignore([*trace.header.ignore, *ignore]))

@@ -43,7 +43,7 @@ def resume(
 ) -> None:
     """Carry on a stopped or killed run. Limits are totals for the run."""
     from lab.cli import run_config, run_setup
-    from lab.jsontext import loads_or
+    from lab.plumbing.jsontext import loads_or
 
     fields = None if answer is None else loads_or(answer.encode(errors="replace"), "")
     if not isinstance(fields, dict | None):

@@ -64,7 +64,7 @@ def run(
     """Carry a task through the built-in harness."""
     from lab.cli import run_config, run_setup
     from lab.script import load
-    from lab.trace.settings import Settings
+    from lab.trace.format.settings import Settings
 
     if not script and task in load.built_in_names():
         raise LabError(f"to run that script, write: lab run --script {task}")

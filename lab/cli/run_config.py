@@ -8,14 +8,9 @@ import msgspec
 from msgspec.structs import replace
 
 from lab.errors import LabError, unknown
-from lab.harness import (
-    Settings,
-    baseline,
-    handoff,
-    journal,
-    runs,
-)
-from lab.trace import files
+from lab.harness import Settings, handoff, journal, runs
+from lab.harness.acceptance import starting_files
+from lab.trace.format import files
 
 _FILE = "launch.json"
 
@@ -94,10 +89,10 @@ def resumed(folder: Path, workspace: Path | None, mcp: dict[str, str]) -> RunCon
         raise LabError(f"the workspace {workspace} is not a folder")
     if workspace or mcp:
         config = replace(_moved(stored, folder, workspace), mcp=stored.mcp | mcp)
-        was = baseline.read(folder)
+        was = starting_files.read(folder)
         if not was.place:  # the first release kept the place only here
-            place = baseline.place_of(stored.workspace_of(folder).resolve(), folder)
-            baseline.write(folder, replace(was, place=place))
+            place = starting_files.place_of(stored.workspace_of(folder).resolve(), folder)
+            starting_files.write(folder, replace(was, place=place))
         write(folder, config)
     _check_is_no_copy(config, folder)
     return config

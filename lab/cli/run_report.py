@@ -10,11 +10,12 @@ from lab.harness import (
     Result,
     journal,
 )
-from lab.harness.pending import CallState
-from lab.harness.state import RESUMABLE
-from lab.trace import events, summary
-from lab.trace.exchanges import counted
-from lab.trace.redact import Redactor
+from lab.harness.loop.pending import CallState
+from lab.harness.loop.state import RESUMABLE
+from lab.trace.format import events
+from lab.trace.format.exchanges import counted
+from lab.trace.format.redact import Redactor
+from lab.trace.views import summary
 
 EXIT_CODES = {
     "completed": 0,

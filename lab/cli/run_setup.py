@@ -13,30 +13,20 @@ from pathlib import Path
 import typer
 from msgspec.structs import replace
 
-from lab import modules
 from lab.billing.prices import of_model, today
 from lab.cli import run_config, run_report
 from lab.cli.flags import log
 from lab.cli.run_config import RunConfig
 from lab.errors import LabError, unknown
-from lab.harness import (
-    DEMO_TOOLS,
-    Harness,
-    McpServer,
-    Result,
-    Settings,
-    Tool,
-    demo,
-    journal,
-    runs,
-    still_running,
-)
+from lab.harness import DEMO_TOOLS, Harness, McpServer, Result, Settings, Tool, journal, runs
+from lab.harness.tools import demo, still_running
+from lab.plumbing import modules
 from lab.provider.scope import Scope, Tracing, script_header
 from lab.provider.scripted import Options, Scripted
 from lab.provider.server import Server
 from lab.script import load
-from lab.trace import capture, events, files
-from lab.trace.redact import Redactor
+from lab.trace.format import capture, events, files
+from lab.trace.format.redact import Redactor
 
 Work = Callable[[Harness, str | None, asyncio.Event], Awaitable[Result]]
 

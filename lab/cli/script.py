@@ -13,7 +13,7 @@ def script(
     usage: Annotated[bool, Option("--usage", help="Bill the recorded tokens.")] = False,
 ) -> None:
     """Turn a trace into a script, on stdout. What it cannot keep is said on stderr."""
-    from lab.report.as_script import as_script
+    from lab.as_script import as_script
 
     written = as_script(flags.read_trace(trace), usage)
     sys.stdout.buffer.write(written.text.encode())

@@ -6,7 +6,7 @@ from lab.cli.flags import log
 
 def show(trace: flags.TraceArgument, html: flags.Html = None) -> None:
     """Read a trace, in the terminal or as a web page."""
-    from lab.trace import files
+    from lab.trace.format import files
 
     recorded = flags.read_trace(trace)
     if html:

@@ -18,10 +18,10 @@ def tables(
     as_json: flags.Json = False,
 ) -> None:
     """Run the experiments, and print the cost and exit tables."""
-    from lab.experiments import catalog
     from lab.report import terminal
     from lab.report.table import Table
-    from lab.trace import files
+    from lab.studies.tables import catalog
+    from lab.trace.format import files
 
     made: Iterable[Table] = catalog.run(names or (), model)
     if html:  # the page comes first, since whatever reads the output may not wait for all of it

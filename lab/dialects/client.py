@@ -3,7 +3,7 @@
 from lab.conversation import Conversation, Message, OfferedTool
 from lab.dialects import openai, routes
 from lab.dialects.chat.render import render_call
-from lab.jsontext import Object, as_object, loads
+from lab.plumbing.jsontext import Object, as_object, loads
 
 ROUTE = routes.stored("POST", "chat/completions")
 _DONE = (b"\ndata: [DONE]", b"\ndata:[DONE]")

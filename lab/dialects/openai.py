@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from lab import jsontext
 from lab.conversation import OfferedTool, Role, Usage
 from lab.dialects.wire import ApiError, HttpResponse, InvalidRequest, Route, json_response
-from lab.jsontext import Object, as_count, as_list, as_object, as_objects, as_text, dumps
+from lab.plumbing import jsontext
+from lab.plumbing.jsontext import Object, as_count, as_list, as_object, as_objects, as_text, dumps
 
 NAME = re.compile(r"[a-zA-Z0-9_-]+")
 ROLES: dict[str, Role] = {

@@ -7,11 +7,11 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from lab import jsontext, limits
 from lab.conversation import Media, Message, Part, Text, Unknown, text_of
 from lab.dialects.wire import ApiError, InvalidRequest
-from lab.jsontext import Object, as_object, as_text, canonical
-from lab.memo import Memo, Recent
+from lab.plumbing import jsontext, limits
+from lab.plumbing.jsontext import Object, as_object, as_text, canonical
+from lab.plumbing.memo import Memo, Recent
 
 T = TypeVar("T")
 

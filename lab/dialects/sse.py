@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable
 
-from lab import jsontext
 from lab.dialects.wire import Framing
-from lab.jsontext import Object
+from lab.plumbing import jsontext
+from lab.plumbing.jsontext import Object
 
 DONE = "[DONE]"  # the event `{DONE: True}` stands for this payload, which is not JSON
 _BLANK_LINE = re.compile(rb"(?:\r\n|\n|\r(?!\n)){2}")

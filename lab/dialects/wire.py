@@ -10,7 +10,7 @@ from msgspec import Struct
 from lab.billing import cache, counting
 from lab.billing.prices import Charge
 from lab.conversation import Conversation, Message, Reply, Usage
-from lab.jsontext import Object
+from lab.plumbing.jsontext import Object
 
 CREATED = 1767225600  # every reply is dated 2026-01-01, so that it is the same bytes each time
 JSON = "application/json"

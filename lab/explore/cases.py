@@ -8,17 +8,17 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from lab import documents
+from lab import as_script
 from lab.errors import LabError, unknown
 from lab.explore import injections
 from lab.explore.injections import Schedule
-from lab.jsontext import Object, canonical
 from lab.observe.rules import RULES
-from lab.report import as_script
+from lab.plumbing import documents
+from lab.plumbing.jsontext import Object, canonical
 from lab.report.exploration import Finding
 from lab.script import load
 from lab.script.model import Script
-from lab.trace import files
+from lab.trace.format import files
 
 
 class Case(Struct, forbid_unknown_fields=True):

@@ -10,13 +10,13 @@ import time
 import traceback
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 
-from lab import threads
 from lab.explore import injections
 from lab.explore.model import Model
 from lab.explore.search import Options, Search, Trial
 from lab.observe import runner
 from lab.observe.observation import Observation
-from lab.process import Exit
+from lab.plumbing import threads
+from lab.plumbing.process import Exit
 from lab.provider.scope import Scope
 from lab.report.exploration import Exploration
 from lab.script.model import Script

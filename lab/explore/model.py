@@ -15,11 +15,11 @@ from lab.conversation import Call, Message, Reply
 from lab.dialects.wire import Dialect, HttpResponse, Request, StampedReply
 from lab.errors import ScriptError
 from lab.explore.injections import NAMES, Injection, Schedule
-from lab.jsontext import as_object, loads
 from lab.observe.observation import Asked, Used, key_of
 from lab.observe.observer import Observer
 from lab.observe.rules import KILL, Expected
-from lab.provider import delivery, finishing
+from lab.plumbing.jsontext import as_object, loads
+from lab.provider import delivery, final_reply
 from lab.provider.scripted import Options
 from lab.provider.source import HttpRequest
 from lab.script import turns
@@ -247,7 +247,7 @@ def _possible(dialect: Dialect, request: Request, turn: ScriptedTurn) -> Iterato
 
 def _shows(name: str, dialect: Dialect, request: Request, turn: ScriptedTurn) -> bool:
     """Whether an agent can see this content fault. Raises ScriptError if it cannot be rendered."""
-    reply, usage, _ = finishing.finish(dialect, request, turn, 0, Fault(name))
+    reply, usage, _ = final_reply.finish(dialect, request, turn, 0, Fault(name))
     stamped = StampedReply(reply, usage, turn.stamp, name)
     delivery.rendered(dialect, request, stamped, Fault(name))
     if name != "refusal":

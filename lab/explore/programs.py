@@ -10,11 +10,11 @@ import shlex
 import threading
 from collections.abc import Callable, Iterator, Sequence
 
-from lab import cluster
 from lab.explore.search import Perform, Trial
 from lab.observe import runner
 from lab.observe.observation import Observation
 from lab.observe.runner import Program
+from lab.plumbing import cluster
 
 _CLEAN_TIMEOUT = 300
 _SOURCES = (".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".sh", ".rb", ".php", ".pl", ".jar")

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from lab.credentials import masked_command
 from lab.dialects import vendors
 from lab.errors import LabError
 from lab.explore import cases, injections, programs
@@ -15,9 +14,10 @@ from lab.harness.runs import new_folder
 from lab.observe import baseline
 from lab.observe.rules import KILL, RULES
 from lab.observe.runner import Program
+from lab.redaction.credentials import masked_command
 from lab.report.exploration import Exploration
 from lab.script.model import Script
-from lab.trace import files
+from lab.trace.format import files
 
 _TRACES = Path(".lab/explore")
 

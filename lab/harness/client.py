@@ -7,13 +7,13 @@ from typing import Self
 
 import aiohttp
 
-from lab import limits, network
-from lab.credentials import Secrets
 from lab.dialects.client import ROUTE, stream_has_ended
 from lab.dialects.wire import JSON, HttpResponse
 from lab.errors import LabError
-from lab.trace import capture
-from lab.trace.redact import Redactor
+from lab.plumbing import limits, network
+from lab.redaction.credentials import Secrets
+from lab.trace.format import capture
+from lab.trace.format.redact import Redactor
 
 _LONGEST_REPLY = 1800  # seconds; keep-alives alone must not hold a run for ever
 

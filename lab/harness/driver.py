@@ -7,10 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lab import jsontext
 from lab.dialects.client import ROUTE
-from lab.harness import baseline, checks, handoff, workspace
-from lab.harness.actions import (
+from lab.harness import handoff, workspace
+from lab.harness.acceptance import checks, starting_files
+from lab.harness.client import Client
+from lab.harness.clock import Clock
+from lab.harness.journal import Journal
+from lab.harness.loop.actions import (
     Action,
     CallModel,
     ConfirmSnapshot,
@@ -20,15 +23,13 @@ from lab.harness.actions import (
     StartTool,
     WriteHandoff,
 )
-from lab.harness.client import Client
-from lab.harness.clock import Clock
-from lab.harness.journal import Journal
-from lab.harness.state import State
-from lab.harness.step import StopCondition, step
+from lab.harness.loop.state import State
+from lab.harness.loop.step import StopCondition, step
 from lab.harness.tool_runner import ToolRunner
-from lab.harness.tools import Tool
-from lab.trace import capture, events
-from lab.trace.delta import Differ
+from lab.harness.tools.declaration import Tool
+from lab.plumbing import jsontext
+from lab.trace.format import capture, events
+from lab.trace.format.delta import Differ
 
 if TYPE_CHECKING:
     from lab.harness.mcp.connection import Connection
@@ -97,7 +98,7 @@ class Driver:
         return response
 
     async def _run_checks(self, state: State) -> events.Check:
-        cancelled, at_start = threading.Event(), baseline.read(self.journal.folder).contents
+        cancelled, at_start = threading.Event(), starting_files.read(self.journal.folder).contents
 
         def is_work(name: str) -> bool:
             return at_start is None or name in at_start or name in state.changed
@@ -116,6 +117,6 @@ class Driver:
         snapshot = events.Snapshot(digest=workspace.digest(self.workspace))
         if snapshot.digest == state.check.digest:
             folder = self.journal.folder
-            changed = baseline.changed_files(folder, self.workspace, state)
+            changed = starting_files.changed_files(folder, self.workspace, state)
             snapshot.record = str(checks.keep_record(state.check, self.workspace, folder, changed))
         return snapshot

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from lab.errors import clip
 from lab.harness import workspace
-from lab.harness.pending import Pending
-from lab.harness.state import State
+from lab.harness.loop.pending import Pending
+from lab.harness.loop.state import State
 
 OPENING = "Progress handoff from an earlier context, checked against the workspace just now."
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import filelock
 from msgspec.structs import replace
 
-from lab.credentials import MASK
 from lab.errors import LabError
-from lab.harness.state import Fold
-from lab.jsontext import loads_or
-from lab.trace import events, files
+from lab.harness.loop.state import Fold
+from lab.plumbing.jsontext import loads_or
+from lab.redaction.credentials import MASK
+from lab.trace.format import events, files
 
 NAME = "journal.jsonl"
 

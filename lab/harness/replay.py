@@ -7,17 +7,18 @@ from msgspec.structs import replace
 from lab.conversation import Message
 from lab.dialects.client import ROUTE
 from lab.errors import LabError
-from lab.harness import limits
-from lab.harness.actions import Action, CallModel, StartTool, WriteHandoff
-from lab.harness.demo import BUILT_IN
-from lab.harness.state import Fold, Result
-from lab.harness.step import step
-from lab.jsontext import Object, as_list, encode, loads
-from lab.trace import capture, delta, events, summary
-from lab.trace.compare import common_start, first_difference
-from lab.trace.diff import comparable
-from lab.trace.exchanges import Trace
-from lab.trace.ignore import Ignore
+from lab.harness.loop import limits
+from lab.harness.loop.actions import Action, CallModel, StartTool, WriteHandoff
+from lab.harness.loop.state import Fold, Result
+from lab.harness.loop.step import step
+from lab.harness.tools.demo import BUILT_IN
+from lab.plumbing.jsontext import Object, as_list, encode, loads
+from lab.trace.format import capture, delta, events
+from lab.trace.format.exchanges import Trace
+from lab.trace.matching.compare import common_start, first_difference
+from lab.trace.matching.diff import comparable
+from lab.trace.matching.ignore import Ignore
+from lab.trace.views import summary
 
 # What came from outside the loop is taken as recorded. All else is a decision.
 _INPUTS = (

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Literal
 
 from lab.errors import LabError
-from lab.harness import questions, still_running
-from lab.harness.pending import CallState, Pending
-from lab.harness.state import RESUMABLE, State
-from lab.trace import events
-from lab.trace.settings import ToolSpec
+from lab.harness.loop import questions
+from lab.harness.loop.pending import CallState, Pending
+from lab.harness.loop.state import RESUMABLE, State
+from lab.harness.tools import still_running
+from lab.trace.format import events
+from lab.trace.format.settings import ToolSpec
 
 
 @dataclass(frozen=True)

@@ -13,21 +13,22 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from lab import credentials
 from lab.billing import prices
 from lab.errors import LabError, clip
-from lab.harness import baseline, handoff, journal, protection, resuming, workspace
+from lab.harness import handoff, journal, resuming, workspace
+from lab.harness.acceptance import protection, starting_files
 from lab.harness.client import Client
 from lab.harness.clock import Clock
 from lab.harness.driver import Driver
 from lab.harness.journal import Journal
+from lab.harness.loop.state import Result
+from lab.harness.loop.step import StopCondition
 from lab.harness.mcp import servers
-from lab.harness.state import Result
-from lab.harness.step import StopCondition
-from lab.harness.tools import Tool
-from lab.trace import events, files
-from lab.trace.redact import Redactor
-from lab.trace.settings import Settings, ToolSpec, as_stored
+from lab.harness.tools.declaration import Tool
+from lab.redaction import credentials
+from lab.trace.format import events, files
+from lab.trace.format.redact import Redactor
+from lab.trace.format.settings import Settings, ToolSpec, as_stored
 
 if TYPE_CHECKING:
     from lab.harness.mcp.connection import Connection
@@ -141,8 +142,8 @@ class Harness:
             started.tariff = tariff if tariff.tiers or tariff.guess else None
             with contextlib.closing(self._journal(folder or new_folder(self._runs))) as log:
                 contents = workspace.contents(self._workspace) if settings.checks else None
-                place = baseline.place_of(self._workspace, log.folder)
-                baseline.write(log.folder, baseline.Baseline(place, contents))
+                place = starting_files.place_of(self._workspace, log.folder)
+                starting_files.write(log.folder, starting_files.Baseline(place, contents))
                 return await self._drive(log, connections, remote, [header, started], trace, cancel)
 
     async def resume(
@@ -163,12 +164,12 @@ class Harness:
         decision = resuming.Decision(approve, reject, settle, answer)
         with contextlib.closing(self._journal(folder_of(self._runs, run_id))) as log:
             log.load()
-            root, was = log.fold.root, baseline.read(log.folder)
+            root, was = log.fold.root, starting_files.read(log.folder)
             resuming.check_resumable(root, self._clock.now())
             async with servers.connected(self._mcp, cancel) as connections:
                 remote = servers.specs_of(connections.values(), self._tools, root.tools.values())
                 declared = [*(each.spec for each in self._tools.values()), *remote]
-                place = baseline.place_of(self._workspace, log.folder)
+                place = starting_files.place_of(self._workspace, log.folder)
                 cap = root.settings.max_turns if max_turns is None else max_turns
                 resume = events.Resume(
                     max_turns=None if isinstance(cap, str) else cap,
@@ -226,10 +227,13 @@ class Harness:
             )
             for event in opening:
                 driver.record(run_id, event)
-            was, place = baseline.read(log.folder), baseline.place_of(self._workspace, log.folder)
+            was, place = (
+                starting_files.read(log.folder),
+                starting_files.place_of(self._workspace, log.folder),
+            )
             if was.place != place:
                 log.sync()  # the journal knows of the move first, so that no approval outlives it
-                baseline.write(log.folder, replace(was, place=place))
+                starting_files.write(log.folder, replace(was, place=place))
             if trace:
                 files.check_writable(Path(trace))
             token = credentials.in_force.set(lambda: redactor.secrets)
@@ -238,7 +242,7 @@ class Harness:
             finally:
                 credentials.in_force.reset(token)
         root = log.fold.root
-        changed = baseline.changed_files(log.folder, self._workspace, root)
+        changed = starting_files.changed_files(log.folder, self._workspace, root)
         return replace(root.result(), changed=changed)
 
 

@@ -8,24 +8,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lab import limits, threads
 from lab.errors import LabError, clip
-from lab.harness import (
-    clipping,
-    execution,
-    failures,
-    protection,
-    still_running,
-    unknown_outcomes,
-    workspace,
-)
-from lab.harness.actions import StartTool
+from lab.harness import workspace
+from lab.harness.acceptance import protection
 from lab.harness.clock import Clock
 from lab.harness.journal import Journal
-from lab.harness.pending import Pending
-from lab.harness.state import State
-from lab.harness.tools import Tool, ToolContext
-from lab.trace import events
+from lab.harness.loop import clipping, unknown_outcomes
+from lab.harness.loop.actions import StartTool
+from lab.harness.loop.pending import Pending
+from lab.harness.loop.state import State
+from lab.harness.tools import execution, failures, still_running
+from lab.harness.tools.declaration import Tool, ToolContext
+from lab.plumbing import limits, threads
+from lab.trace.format import events
 
 if TYPE_CHECKING:
     from lab.harness.mcp.connection import Connection

@@ -7,9 +7,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from lab import documents
 from lab.errors import LabError
-from lab.trace import files
+from lab.plumbing import documents
+from lab.trace.format import files
 
 Command = Literal["audit", "explore", "shown_by"]
 Known = dict[str, list[str]]  # by the finding's name, the faults that show it

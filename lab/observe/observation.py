@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from lab.conversation import Call, Reply
-from lab.process import Exit
+from lab.plumbing.process import Exit
 from lab.script.model import normal
-from lab.trace.events import Event
+from lab.trace.format.events import Event
 
 CallKey = tuple[str, str]
 

@@ -8,21 +8,21 @@ from itertools import takewhile
 from lab.conversation import Call, Message, Reply
 from lab.dialects.wire import Dialect, HttpResponse, InvalidRequest, Request
 from lab.errors import ScriptError, clip
-from lab.jsontext import Object
 from lab.observe.observation import Answer, Asked, Step, Used, key_of
-from lab.provider import delivery, finishing
-from lab.provider.mcp import McpEndpoint
+from lab.plumbing.jsontext import Object
+from lab.provider import delivery, final_reply
+from lab.provider.mcp.endpoint import McpEndpoint
+from lab.provider.mcp.toolbox import Toolbox
 from lab.provider.scripted import Options, Scripted
 from lab.provider.source import HttpRequest
 from lab.provider.store import ScopeStore, SharedRoom
-from lab.provider.toolbox import Toolbox
 from lab.script import turns
 from lab.script.faults import KINDS, Fault
 from lab.script.model import Script
 from lab.script.respond import ScriptedTurn, branch_for
 from lab.script.tools import TOOL_FAULTS
-from lab.trace import tool_calls
-from lab.trace.events import McpCall
+from lab.trace.format.events import McpCall
+from lab.trace.views import tool_calls
 
 
 def digest_of(messages: Sequence[Message]) -> str:
@@ -104,7 +104,7 @@ class Observer(Scripted):
         is_streamed_in_part = asked.fault in delivery.CUTS and request.stream
         if asked.is_whole or is_streamed_in_part or KINDS[asked.fault].group == "content":
             asked.sent = (
-                finishing.finish(dialect, request, turn, size, fault)[0] if fault else turn.reply
+                final_reply.finish(dialect, request, turn, size, fault)[0] if fault else turn.reply
             )
         asked.is_whole |= asked.fault == "duplicate_ids"
         return response

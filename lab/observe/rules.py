@@ -13,7 +13,7 @@ from lab.conversation import Call
 from lab.errors import clip, clip_start
 from lab.observe.observation import Answer, Asked, CallKey, Observation, Used, key_of
 from lab.script.faults import KINDS
-from lab.trace.exchanges import counted
+from lab.trace.format.exchanges import counted
 
 KILL = "kill"
 _RAN = "it ran {}, though that call never came whole"

@@ -9,12 +9,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from lab import process
 from lab.billing import tokens
 from lab.errors import LabError
 from lab.observe.observation import Observation, Step, Used
 from lab.observe.observer import Observer
-from lab.process import Exit
+from lab.plumbing import process
+from lab.plumbing.process import Exit
 from lab.provider.router import Router
 from lab.provider.scope import Scope, Tracing, script_header
 from lab.provider.server import Server

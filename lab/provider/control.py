@@ -8,21 +8,21 @@ from collections.abc import Sequence
 
 from aiohttp import web
 
-from lab import jsontext, limits
 from lab.dialects.wire import InvalidRequest
-from lab.documents import Document
 from lab.errors import LabError, unknown
-from lab.network import is_this_machine
+from lab.plumbing import jsontext, limits
+from lab.plumbing.documents import Document
+from lab.plumbing.network import is_this_machine
+from lab.plumbing.threads import in_thread
 from lab.provider.control_schema import Ended, Made, Observed, ScopeForm
 from lab.provider.handler import read_body
-from lab.provider.llm import ScopeView, listed
 from lab.provider.replayed import ReplayOptions
 from lab.provider.scope import NO_REQUEST, Scope, Tracing
+from lab.provider.scope_view import ScopeView, listed
 from lab.provider.scripted import Options
 from lab.provider.server import Server
 from lab.script import load
-from lab.threads import in_thread
-from lab.trace import files
+from lab.trace.format import files
 
 _ID = re.compile(r"[\w.~%-]{1,200}", re.ASCII)
 _NOTHING_CAME = f"{NO_REQUEST}. Does the agent use the scope's `base_url`?"

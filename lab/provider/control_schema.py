@@ -6,9 +6,9 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from lab.jsontext import Object
-from lab.trace.exchanges import Bill
-from lab.trace.tool_calls import ToolCall
+from lab.plumbing.jsontext import Object
+from lab.trace.format.exchanges import Bill
+from lab.trace.views.tool_calls import ToolCall
 
 
 class ScopeForm(Struct, forbid_unknown_fields=True):

@@ -2,7 +2,6 @@
 
 from msgspec.structs import replace
 
-from lab import jsontext
 from lab.billing import tokens
 from lab.dialects.wire import (
     JSON,
@@ -15,6 +14,7 @@ from lab.dialects.wire import (
     json_response,
 )
 from lab.errors import ScriptError
+from lab.plumbing import jsontext
 from lab.script.faults import KINDS, Fault, FaultOptions
 
 # Faults that send part of the reply, and how the response then ends.

@@ -2,7 +2,6 @@
 
 from decimal import Decimal
 
-from lab import limits
 from lab.billing import tokens
 from lab.billing.prices import Prices, Tariff
 from lab.conversation import Conversation, Usage
@@ -13,14 +12,15 @@ from lab.dialects.wire import (
     InvalidRequest,
     Request,
 )
+from lab.plumbing import limits
+from lab.plumbing.threads import in_thread
 from lab.provider import delivery
 from lab.provider.source import HttpRequest
 from lab.script import embeddings
 from lab.script.faults import Fault
 from lab.script.model import Script
 from lab.script.schedule import for_attempt
-from lab.threads import in_thread
-from lab.trace import capture
+from lab.trace.format import capture
 
 _TARIFF = Tariff(Prices(Decimal("0.02"), Decimal("0.02"), Decimal(0)))
 

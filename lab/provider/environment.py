@@ -4,8 +4,8 @@ import os
 from collections.abc import Sequence
 from typing import ClassVar
 
-from lab import credentials
 from lab.dialects.vendors import ALWAYS, KEY_VARIABLES, ON_REQUEST, Vendor
+from lab.redaction import credentials
 
 Changes = dict[str, str | None]  # None takes a variable away
 

@@ -9,12 +9,13 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from msgspec.structs import replace
 
-from lab import credentials, limits, network
 from lab.dialects import routes
 from lab.dialects.wire import ApiError, Dialect, HttpResponse, InvalidRequest
 from lab.errors import ScriptError, clip
+from lab.plumbing import limits, network
 from lab.provider.scope import Scope
 from lab.provider.source import HttpRequest, LiveResponse, lab_error, let_others_catch_up
+from lab.redaction import credentials
 
 _LOG = logging.getLogger("lab")
 _TOO_LARGE = ApiError(

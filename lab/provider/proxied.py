@@ -6,15 +6,15 @@ import aiohttp
 from aiohttp.http import HttpProcessingError
 from yarl import URL
 
-from lab import limits, network
 from lab.billing import prices
-from lab.credentials import Secrets
 from lab.dialects import vendors
 from lab.dialects.wire import HttpResponse
 from lab.errors import LabError, ScriptError, unknown
-from lab.network import Endpoint
+from lab.plumbing import limits, network
+from lab.plumbing.network import Endpoint
 from lab.provider import environment
 from lab.provider.source import HttpRequest, LiveResponse, Source
+from lab.redaction.credentials import Secrets
 
 # These describe one connection, or an encoding that was already undone.
 _NOT_PASSED = {"host", "connection", "keep-alive", "transfer-encoding", "upgrade", "expect", "te"}

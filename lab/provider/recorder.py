@@ -6,15 +6,15 @@ from decimal import Decimal
 from typing import TypeVar
 from urllib.parse import parse_qsl
 
-from lab import jsontext
-from lab.credentials import MASK, Secrets
 from lab.dialects.wire import HttpResponse, Operation
 from lab.errors import LabError, clip
+from lab.plumbing import jsontext
 from lab.provider.source import HttpRequest
-from lab.trace import bodies, capture, files
-from lab.trace.delta import Differ
-from lab.trace.events import Event, Header, New, Request, Response
-from lab.trace.redact import Redactor
+from lab.redaction.credentials import MASK, Secrets
+from lab.trace.format import bodies, capture, files
+from lab.trace.format.delta import Differ
+from lab.trace.format.events import Event, Header, New, Request, Response
+from lab.trace.format.redact import Redactor
 
 E = TypeVar("E", bound=Event)
 

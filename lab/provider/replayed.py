@@ -11,20 +11,21 @@ import msgspec
 from lab.conversation import Conversation, Reasoning, Reply, Usage
 from lab.dialects.wire import HttpResponse, StampedReply
 from lab.errors import LabError, ScriptError
-from lab.provider import delivery, finishing
-from lab.provider.mcp import McpEndpoint
+from lab.provider import delivery, final_reply
+from lab.provider.mcp.endpoint import McpEndpoint
+from lab.provider.mcp.toolbox import KeepingToolbox
 from lab.provider.source import HttpRequest, LiveResponse, Source, Unplayed
-from lab.provider.toolbox import KeepingToolbox
-from lab.script import fit, turns
+from lab.script import mismatches, turns
 from lab.script.faults import KINDS, Fault
 from lab.script.model import Script
 from lab.script.respond import ScriptedTurn
 from lab.script.schedule import Schedule
 from lab.script.schema import Pinned
 from lab.script.tools import ScriptedTool
-from lab.trace import advice, capture, effects, lineage
-from lab.trace.exchanges import Exchange, Trace
-from lab.trace.playback import Asked, Playback
+from lab.trace.format import capture
+from lab.trace.format.exchanges import Exchange, Trace
+from lab.trace.matching import advice, effects, lineage
+from lab.trace.matching.playback import Asked, Playback
 
 _REMEDY = (
     "If the change is meant, accept it with --update (in pytest, --lab-update), or record again. "
@@ -287,7 +288,7 @@ def _with_fault(http: HttpRequest, turn: ScriptedTurn, size: int, fault: Fault) 
     delivery.check_expressible(fault, dialect, request, bool(turn.reply.calls))
     if instead := delivery.instead_of_reply(dialect, request, size, fault):
         return instead
-    reply, usage, _ = finishing.finish(dialect, request, turn, size, fault)
+    reply, usage, _ = final_reply.finish(dialect, request, turn, size, fault)
     stamped = StampedReply(
         reply, None if fault.name == "no_usage" else usage, turn.stamp, fault.name
     )
@@ -307,6 +308,6 @@ def _unfit_reply(reply: Reply, was: Conversation, now: Conversation) -> str:
     for call in reply.calls:
         if was.offers(call.name) and not now.offers(call.name):
             return f"the recorded reply calls {call.name}, which is no longer offered"
-    if any(fit.misfits(reply, was)):  # a real model does not always keep to a schema either
+    if any(mismatches.misfits(reply, was)):  # a real model does not always keep to a schema either
         return ""
-    return next(fit.misfits(reply, now), "").replace("the script", "the recorded reply", 1)
+    return next(mismatches.misfits(reply, now), "").replace("the script", "the recorded reply", 1)

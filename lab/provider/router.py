@@ -4,11 +4,11 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from lab import limits
 from lab.dialects import routes, vendors
 from lab.dialects.wire import Route
 from lab.errors import LabError, ScriptError, unknown
-from lab.memo import Recent
+from lab.plumbing import limits
+from lab.plumbing.memo import Recent
 from lab.provider.scripted import Options, Scripted
 from lab.provider.source import Source
 from lab.provider.store import ScopeStore, SharedRoom

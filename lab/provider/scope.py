@@ -10,27 +10,27 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from lab import limits, process
 from lab.billing import tokens
 from lab.dialects import vendors
 from lab.dialects.routes import MCP, VERSION
 from lab.errors import LabError, ScriptError
-from lab.jsontext import as_object
-from lab.provider import environment, keeping
-from lab.provider.keeping import Verdict
+from lab.plumbing import limits, process
+from lab.plumbing.jsontext import as_object
+from lab.provider import environment, trace_replacement
 from lab.provider.proxied import Proxied
 from lab.provider.recorder import Recorder
 from lab.provider.replayed import Replayed, ReplayOptions
 from lab.provider.router import Router, Target
 from lab.provider.scripted import Options
+from lab.provider.trace_replacement import Verdict
 from lab.script import load
 from lab.script.model import Script
-from lab.trace import files
-from lab.trace.events import FORMAT, Header
-from lab.trace.exchanges import Trace
-from lab.trace.ignore import Ignore
-from lab.trace.playback import Playback
-from lab.trace.redact import Redactor
+from lab.trace.format import files
+from lab.trace.format.events import FORMAT, Header
+from lab.trace.format.exchanges import Trace
+from lab.trace.format.redact import Redactor
+from lab.trace.matching.ignore import Ignore
+from lab.trace.matching.playback import Playback
 
 PathLike = str | os.PathLike[str]
 NO_REQUEST = "no request reached the lab"
@@ -237,7 +237,7 @@ class Scope:
 
     @property
     def writes_recording(self) -> bool:
-        return keeping.is_recording(self.router.source)
+        return trace_replacement.is_recording(self.router.source)
 
     def trace(self, redacted: bool = False) -> Trace:
         recorder = self.recorder
@@ -284,6 +284,6 @@ class Scope:
         if not self.requests:
             file.discard()
             return Verdict(problems, "no trace was written, because no request came")
-        return keeping.settle(
+        return trace_replacement.settle(
             file, self.router.source, self.recorder, problems, passed=passed, is_whole=is_whole
         )

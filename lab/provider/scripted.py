@@ -6,7 +6,6 @@ from collections import Counter
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-from lab import jsontext
 from lab.billing import counting
 from lab.dialects import routes, vendors
 from lab.dialects.wire import (
@@ -18,21 +17,22 @@ from lab.dialects.wire import (
     json_response,
 )
 from lab.errors import ScriptError, clip
-from lab.provider import delivery, finishing
+from lab.plumbing import jsontext
+from lab.plumbing.threads import in_thread
+from lab.provider import delivery, final_reply
 from lab.provider.embedding import Embedder
-from lab.provider.mcp import McpEndpoint
+from lab.provider.mcp.endpoint import McpEndpoint
+from lab.provider.mcp.toolbox import Toolbox
 from lab.provider.source import HttpRequest, Source, Unplayed, let_others_catch_up
 from lab.provider.store import ScopeStore
-from lab.provider.toolbox import Toolbox
-from lab.script import fit, turns
+from lab.script import mismatches, turns
 from lab.script.attempts import Attempt, Attempts, Progress
 from lab.script.coverage import Coverage
 from lab.script.faults import Fault
 from lab.script.model import CACHE_MINIMUM, Script
 from lab.script.respond import ScriptedTurn, respond
 from lab.script.schedule import Schedule
-from lab.threads import in_thread
-from lab.trace import capture
+from lab.trace.format import capture
 
 _OPAQUE = attrgetter("opaque")
 _STUCK_AFTER = 3
@@ -127,8 +127,8 @@ class Scripted(Source):
                 turn = await in_thread(lambda: self._turn_for(request))
         else:
             turn = self._turn_for(request)
-        unoffered = list(fit.unoffered(turn.reply, request.conversation))
-        breaches = [*fit.misfits(turn.reply, request.conversation), *request.breaches]
+        unoffered = list(mismatches.unoffered(turn.reply, request.conversation))
+        breaches = [*mismatches.misfits(turn.reply, request.conversation), *request.breaches]
         if dialect.needs_reasoning_back and self._lost_reasoning(request, turn):
             breaches.append(f"the reasoning of turn {turn.turn - 1} was not sent back")
         if self._is_strict and (unoffered or breaches):
@@ -182,7 +182,7 @@ class Scripted(Source):
     def _serve(
         self, dialect: Dialect, request: Request, turn: ScriptedTurn, size: int, fault: Fault | None
     ) -> HttpResponse:
-        reply, usage, thought = finishing.finish(dialect, request, turn, size, fault)
+        reply, usage, thought = final_reply.finish(dialect, request, turn, size, fault)
         minimum, cache_break = self.script.cache_minimum, ""
         if self._options.cache or minimum is not None:
             minimum = CACHE_MINIMUM if minimum is None else minimum
@@ -190,7 +190,7 @@ class Scripted(Source):
                 dialect.cache, minimum, request.conversation, turn.branch, usage
             )
         if turn.usage:
-            usage = finishing.with_pinned_cache(usage, turn.usage)
+            usage = final_reply.with_pinned_cache(usage, turn.usage)
         quirk = fault.name if fault else ""
         stamped = StampedReply(
             reply, None if quirk == "no_usage" else usage, turn.stamp, quirk, thought
@@ -213,7 +213,9 @@ class Scripted(Source):
 
     def _lost_reasoning(self, request: Request, turn: ScriptedTurn) -> bool:
         had_some = (turn.branch, turn.turn - 1) in self._thought
-        return had_some and fit.lost_reasoning(request.conversation, request.has_foreign_reasoning)
+        return had_some and mismatches.lost_reasoning(
+            request.conversation, request.has_foreign_reasoning
+        )
 
     def _doubts(self, turn: ScriptedTurn) -> list[str]:
         """Says so where the turn was found on weak evidence."""

@@ -14,10 +14,10 @@ from typing import Self
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from lab import limits
 from lab.dialects import routes
 from lab.dialects.routes import VERSION
 from lab.errors import LabError, clip
+from lab.plumbing import limits
 from lab.provider.handler import handle
 from lab.provider.scope import Scope, Tracing
 from lab.provider.source import lab_error

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from lab import credentials
 from lab.dialects.wire import ApiError, Dialect, HttpResponse, Route
-from lab.provider.mcp import McpEndpoint
+from lab.provider.mcp.endpoint import McpEndpoint
+from lab.redaction import credentials
 
 
 class HttpRequest(Struct):

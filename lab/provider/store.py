@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
-from lab import limits
 from lab.billing import cache
 from lab.conversation import Conversation, Message, Usage
 from lab.dialects.wire import Stored
-from lab.memo import Recent
+from lab.plumbing import limits
+from lab.plumbing.memo import Recent
 
 _BYTES_PER_TOKEN = 5
 _ENTRY_BYTES = 500

@@ -6,9 +6,10 @@ from typing import Literal, NamedTuple
 
 from lab.conversation import Call, Media, Message, Part, Reasoning, Result, Text, Unknown
 from lab.dialects.wire import ApiError
-from lab.jsontext import dumps, loads_or
-from lab.trace import bodies, events, summary
-from lab.trace.exchanges import Exchange, counted
+from lab.plumbing.jsontext import dumps, loads_or
+from lab.trace.format import bodies, events
+from lab.trace.format.exchanges import Exchange, counted
+from lab.trace.views import summary
 
 Tone = Literal["", "good", "care", "bad"]
 Fields = tuple[tuple[str, str], ...]

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from lab.jsontext import Object
+from lab.plumbing.jsontext import Object
 from lab.report import scorecard
-from lab.trace.events import Event
-from lab.trace.exchanges import counted
+from lab.trace.format.events import Event
+from lab.trace.format.exchanges import counted
 
 
 @dataclass

@@ -11,13 +11,14 @@ import jinja2
 import msgspec
 
 from lab.billing.prices import DEFAULT_PRICES, dollars
-from lab.jsontext import encode
+from lab.plumbing.jsontext import encode
 from lab.report import charts
 from lab.report.scorecard import Finding, tally
 from lab.report.table import Table
 from lab.report.timeline import Section, Timeline
-from lab.trace import events, files, summary
-from lab.trace.exchanges import Trace, counted
+from lab.trace.format import events, files
+from lab.trace.format.exchanges import Trace, counted
+from lab.trace.views import summary
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _WORST_FIRST = ("fail", "warn", "inconclusive", "pass", "skipped")

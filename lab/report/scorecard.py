@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 from msgspec import Struct
 from msgspec.structs import replace
 
-from lab.trace.summary import printable
+from lab.trace.views.summary import printable
 
 Verdict = Literal["pass", "warn", "fail", "inconclusive", "skipped"]
 

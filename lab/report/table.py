@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from lab.billing.prices import dollars
-from lab.jsontext import Object
+from lab.plumbing.jsontext import Object
 from lab.report.charts import Chart
 
 

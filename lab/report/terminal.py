@@ -15,8 +15,9 @@ from lab.errors import clip
 from lab.report.exploration import Exploration
 from lab.report.scorecard import Finding, tally
 from lab.report.table import Table
-from lab.trace import events, summary
-from lab.trace.exchanges import Trace
+from lab.trace.format import events
+from lab.trace.format.exchanges import Trace
+from lab.trace.views import summary
 
 _COLOURS = {"pass": "green", "warn": "yellow", "fail": "bold red", "inconclusive": "cyan"}
 _WIDEST = 100

@@ -7,12 +7,13 @@ from decimal import Decimal
 from lab.billing.prices import DEFAULT_PRICES
 from lab.conversation import Message, Usage
 from lab.errors import clip
-from lab.jsontext import canonical, loads_or
+from lab.plumbing.jsontext import canonical, loads_or
 from lab.report import entries
 from lab.report.entries import Entry, Tone
-from lab.trace import events, lineage
-from lab.trace.exchanges import Exchange, Trace
-from lab.trace.request_lines import Contents, change_of
+from lab.trace.format import events
+from lab.trace.format.exchanges import Exchange, Trace
+from lab.trace.matching import lineage
+from lab.trace.views.request_lines import Contents, change_of
 
 _GIST = 140  # characters
 _SUPERSEDED = {"approved": "needs approval", "rejected": "needs approval"}

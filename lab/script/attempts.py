@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
-from lab import limits
 from lab.conversation import Message
+from lab.plumbing import limits
 from lab.script.faults import Fault
 
 

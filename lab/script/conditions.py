@@ -1,8 +1,8 @@
 """Whether a `when` holds."""
 
-from lab import patterns
 from lab.conversation import Conversation
 from lab.errors import clip
+from lab.plumbing import patterns
 from lab.script.schema import Match, Pattern, When
 
 _KEYS = ("output", "user", "system", "model", "offers", "schema")

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import msgspec
 
-from lab import bundle, documents, modules, patterns, schemas
 from lab.billing import prices
 from lab.billing.prices import DEFAULT_PRICES, SCRIPT_DATE, Prices, Tariff, listed
-from lab.documents import Document, Place
 from lab.errors import LabError, unknown
-from lab.jsontext import encode
+from lab.plumbing import bundle, documents, modules, patterns, schemas
+from lab.plumbing.documents import Document, Place
+from lab.plumbing.jsontext import encode
 from lab.script import conditions
 from lab.script.faults import KINDS, Fault, FaultOptions
 from lab.script.model import CACHE_MINIMUM, Branch, CompiledStep, Script, ScriptFunction

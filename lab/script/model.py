@@ -8,7 +8,7 @@ from functools import cached_property
 
 from lab.billing.prices import SCRIPT_DATE, Tariff, of_model
 from lab.conversation import Call, Conversation, Finish, Reasoning, Reply
-from lab.jsontext import canonical, dumps, loads_or, map_strings
+from lab.plumbing.jsontext import canonical, dumps, loads_or, map_strings
 from lab.script.conditions import matches
 from lab.script.faults import Fault
 from lab.script.schema import Latency, Pattern, Pinned, When

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from lab.conversation import Call, Conversation, Reply, Usage
 from lab.errors import ScriptError, clip_start
-from lab.jsontext import as_list, as_object, dumps, encode, loads_or
+from lab.plumbing.jsontext import as_list, as_object, dumps, encode, loads_or
 from lab.script import conditions, turns
 from lab.script.faults import Fault
 from lab.script.model import CompiledStep, Script, ScriptFunction

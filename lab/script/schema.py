@@ -8,7 +8,7 @@ from msgspec import Meta, Struct, field
 
 from lab.billing.prices import Prices
 from lab.conversation import Finish
-from lab.jsontext import Object
+from lab.plumbing.jsontext import Object
 from lab.script.faults import KINDS, FaultOptions
 from lab.script.tools import ScriptedTool
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from lab.jsontext import Object, dumps
+from lab.plumbing.jsontext import Object, dumps
 from lab.script.faults import Fault, FaultOptions
 
 TOOL_FAULTS = {

@@ -17,8 +17,8 @@ from msgspec.structs import replace
 from lab.conversation import Call, Message, Reply, message_size
 from lab.dialects.routes import ID_START
 from lab.errors import clip
-from lab.jsontext import as_object, loads_or
-from lab.memo import Memo
+from lab.plumbing.jsontext import as_object, loads_or
+from lab.plumbing.memo import Memo
 from lab.script.faults import REFUSAL
 from lab.script.model import PLACEHOLDER, Branch, Script, normal
 

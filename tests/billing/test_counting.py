@@ -14,7 +14,7 @@ from lab.billing import counting, tokens
 from lab.billing.prices import DEFAULT_PRICES, SCRIPT_DATE, listed
 from lab.conversation import Call, Conversation, Message, OfferedTool, Reply, Usage
 from lab.dialects import routes
-from lab.trace import capture
+from lab.trace.format import capture
 from tests.kit import PATHS, USER, called, chat, lines_of, reference, result, said
 
 

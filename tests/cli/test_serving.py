@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from lab.trace import files
-from tests.goldens import TRACES
+from lab.trace.format import files
 from tests.kit import AGENT, LAB, PLAN_ANSWER, chat, is_running, lab, lines_of, started
+from tests.programs.goldens import TRACES
 
 
 def test_exec_runs_a_program_in_any_language_with_dummy_keys():

@@ -1,4 +1,4 @@
-"""Small stand-ins for the coding agents. `python -m tests.coding_agents` runs the real ones.
+"""Small stand-ins for the coding agents. `python -m tests.programs.coding_agents` runs the real ones.
 
 Each sends requests of its agent's shape. Of the agent's text it has only the labels that an ignore
 rule or a script looks for.
@@ -17,8 +17,9 @@ import pytest
 import lab
 from lab.dialects import vendors
 from lab.errors import LabError
-from lab.trace.ignore import Ignore
-from tests import coding_agents, kit
+from lab.trace.matching.ignore import Ignore
+from tests import kit
+from tests.programs import coding_agents
 
 every_case = pytest.mark.parametrize("name", coding_agents.CASES)
 

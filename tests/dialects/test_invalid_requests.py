@@ -19,7 +19,7 @@ from tests.kit import (
     result,
     said,
 )
-from tests.mutation import mutated
+from tests.programs.mutation import mutated
 
 
 def function(name):

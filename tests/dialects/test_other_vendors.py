@@ -17,7 +17,7 @@ from lab.billing import tokens
 from lab.dialects import vendors
 from lab.dialects.routes import DIALECTS
 from lab.script.faults import KINDS
-from lab.trace import files
+from lab.trace.format import files
 from tests import kit
 from tests.kit import PLAN_ANSWER, ROOT, post
 from tests.vendor_agent import Converse, Gemini, finish

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 from lab.dialects import sse
 from lab.dialects.routes import DIALECTS
-from lab.trace import capture
-from lab.trace.events import Response
-from lab.trace.redact import Redactor
+from lab.trace.format import capture
+from lab.trace.format.events import Response
+from lab.trace.format.redact import Redactor
 from tests.kit import PATHS, first_request, post
-from tests.mutation import mutated
+from tests.programs.mutation import mutated
 
 DONE = "data: [DONE]\n\n"
 

@@ -8,7 +8,7 @@ import pytest
 from lab import Call, Message, Reply, Usage
 from lab.conversation import Media, Reasoning, Result, Text, Unknown
 from lab.dialects import routes
-from lab.trace import capture
+from lab.trace.format import capture
 from tests.kit import PATHS, ROOT, USER, called, first_request, said
 
 IMAGE = {"type": "image", "source": {"type": "url", "url": "a.png"}}

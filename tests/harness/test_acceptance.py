@@ -5,8 +5,10 @@ from pathlib import Path
 import pytest
 
 from lab import LabError
-from lab.harness import Harness, Settings, ToolContext, check_commands, demo, tool, workspace
-from lab.trace import events
+from lab.harness import Harness, Settings, ToolContext, tool, workspace
+from lab.harness.acceptance import check_commands
+from lab.harness.tools import demo
+from lab.trace.format import events
 from tests.kit import lab
 
 TOOLS = [demo.read_file, demo.write_file]

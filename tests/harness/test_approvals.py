@@ -8,7 +8,7 @@ import pytest
 
 from lab import LabError
 from lab.harness import Settings, subagent, tool
-from lab.trace import events
+from lab.trace.format import events
 from tests.kit import lab, script_of
 
 DELETE = script_of({"delete_file": {"path": "notes.txt"}})

@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 from lab import LabError
-from lab.harness import Settings, ToolContext, ToolError, demo, subagent, tool
+from lab.harness import Settings, ToolContext, ToolError, subagent, tool
 from lab.harness.journal import Journal, peek
-from lab.trace import events
+from lab.harness.tools import demo
+from lab.trace.format import events
 
 
 def script(*calls, **first):

@@ -5,8 +5,9 @@ from decimal import Decimal
 import pytest
 
 from lab import Call, LabError, Reply, Usage
-from lab.harness import Harness, Settings, ToolError, demo, subagent, tool
-from lab.trace import events
+from lab.harness import Harness, Settings, ToolError, subagent, tool
+from lab.harness.tools import demo
+from lab.trace.format import events
 from tests.kit import PLAN_ANSWER, script_of
 
 

@@ -2,9 +2,10 @@ import subprocess
 
 import pytest
 
-from lab.harness import Settings, demo, replay
-from lab.trace import events, files
-from lab.trace.ignore import Ignore
+from lab.harness import Settings, replay
+from lab.harness.tools import demo
+from lab.trace.format import events, files
+from lab.trace.matching.ignore import Ignore
 
 READS = [{"read_file": {"path": name}} for name in ("errors.log", "notes.txt")]
 LONG = {"turns": [{"call": READS, "repeat": 6}, {"say": "Done."}]}

@@ -13,8 +13,9 @@ import pytest
 import uvicorn
 
 from lab import LabError
-from lab.harness import Harness, McpServer, Settings, demo, journal
-from lab.trace import events
+from lab.harness import Harness, McpServer, Settings, journal
+from lab.harness.tools import demo
+from lab.trace.format import events
 from tests import mcp_servers
 from tests.kit import is_running, lab, script_of, started, until
 

@@ -17,7 +17,7 @@ from lab import LabError
 from lab.dialects.client import ROUTE
 from lab.harness import Settings, ToolError, subagent, tool
 from lab.harness.clock import Clock
-from lab.trace import events
+from lab.trace.format import events
 from tests.kit import script_of, started, until
 
 POOL = ThreadPoolExecutor(1)

@@ -15,8 +15,8 @@ from lab.provider.router import Router
 from lab.provider.scope import Scope
 from lab.provider.source import Source
 from lab.script.faults import KINDS
-from lab.trace import events, files
-from lab.trace.ignore import Ignore
+from lab.trace.format import events, files
+from lab.trace.matching.ignore import Ignore
 from tests.kit import PLAN_ANSWER, script_of
 
 

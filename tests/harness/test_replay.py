@@ -4,10 +4,10 @@ import pytest
 from msgspec.structs import replace
 
 from lab.harness.replay import divergence
-from lab.trace import files
-from lab.trace.events import New, Request, Response
-from lab.trace.exchanges import Trace
-from lab.trace.ignore import Ignore
+from lab.trace.format import files
+from lab.trace.format.events import New, Request, Response
+from lab.trace.format.exchanges import Trace
+from lab.trace.matching.ignore import Ignore
 from tests.kit import ROOT, said
 
 

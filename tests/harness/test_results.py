@@ -11,8 +11,10 @@ from pathlib import Path
 import pytest
 
 from lab import LabError
-from lab.harness import Settings, ToolContext, clipping, demo, tool
-from lab.trace import events
+from lab.harness import Settings, ToolContext, tool
+from lab.harness.loop import clipping
+from lab.harness.tools import demo
+from lab.trace.format import events
 from tests.kit import is_running, lab, script_of, started, until
 
 

@@ -9,7 +9,8 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from lab import LabError, limits
+from lab import LabError
+from lab.plumbing import limits
 from lab.provider.control import Control
 from lab.provider.server import Server
 from tests.kit import (

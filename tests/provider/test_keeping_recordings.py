@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from lab.trace import files
+from lab.trace.format import files
 from tests.kit import AGENT, chat, lab, post, started
 from tests.upstream import Answer, recording, refusing, run_pytest, saying, upstream
 

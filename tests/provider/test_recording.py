@@ -6,14 +6,15 @@ from pathlib import Path
 import pytest
 
 from lab import LabError
+from lab.as_script import as_script
 from lab.dialects.wire import HttpResponse
 from lab.provider.proxied import upstreams
 from lab.provider.router import Router
 from lab.provider.scope import Scope, Tracing
 from lab.provider.server import Server
 from lab.provider.source import Source
-from lab.report.as_script import as_script
-from lab.trace import diff, files
+from lab.trace.format import files
+from lab.trace.matching import diff
 from tests.kit import (
     DIALECTS,
     PATHS,

@@ -8,9 +8,9 @@ import time
 
 import pytest
 
-from lab import limits
 from lab.harness import Settings
-from lab.memo import Memo, Recent
+from lab.plumbing import limits
+from lab.plumbing.memo import Memo, Recent
 from lab.provider.scope import Scope
 from lab.provider.scripted import Options
 from lab.provider.server import Server

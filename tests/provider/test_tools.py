@@ -11,13 +11,15 @@ import pytest
 from mcp.shared.exceptions import MCPError
 
 import lab as looplab
-from lab import LabError, ToolCall, network
-from lab.provider.bridge import bridge
+from lab import LabError, ToolCall
+from lab.plumbing import network
+from lab.provider.mcp.bridge import bridge
 from lab.provider.replayed import ReplayOptions
 from lab.provider.scope import Scope, Tracing
 from lab.provider.server import Server
 from lab.script import load
-from lab.trace import diff, files
+from lab.trace.format import files
+from lab.trace.matching import diff
 from tests.kit import LAB, chat, lab, lines_of, post, script_of
 
 ORDER = {"type": "object", "properties": {"order_id": {"type": "string"}}, "required": ["order_id"]}

@@ -11,7 +11,7 @@ from lab.provider.proxied import Proxied
 from lab.provider.replayed import ReplayOptions
 from lab.provider.scope import Scope, Tracing
 from lab.script import load
-from lab.trace import files
+from lab.trace.format import files
 from tests.kit import AGENT, DIALECTS, PLAN_ANSWER, ROOT, SCHEMA, USER, Sdk, chat, lab, post, said
 from tests.upstream import recording, replaying, run_pytest, saying, served, upstream
 

@@ -12,8 +12,8 @@ from playwright.sync_api import expect
 
 from lab.provider.scope import Scope, Tracing
 from lab.report import pages
-from lab.trace import events, files
-from lab.trace.exchanges import Trace
+from lab.trace.format import events, files
+from lab.trace.format.exchanges import Trace
 from tests.kit import ROOT, USER, Sdk, chat, lab, post, result, said
 
 PLANTED = "</script></pre><img src=x onerror=window.hit=1><script>window.hit=1</script><!--"

@@ -8,11 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
-from lab import LabError, bundle, documents
+from lab import LabError
+from lab.plumbing import bundle, documents
 from lab.script import load
 from lab.script.schema import json_schema
 from tests.kit import chat
-from tests.mutation import mutated
+from tests.programs.mutation import mutated
 
 RECOVER = (bundle.SCRIPTS / "recover.yaml").read_text()
 FULL = {

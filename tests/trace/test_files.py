@@ -5,17 +5,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lab import LabError, limits
+from lab import LabError
+from lab.as_script import as_script
 from lab.harness import Settings, replay, tool
+from lab.plumbing import limits
 from lab.report import pages
-from lab.report.as_script import as_script
 from lab.script import load
-from lab.trace import delta, diff, files
-from lab.trace.ignore import Ignore
-from lab.trace.snapshot import snapshot
-from tests import goldens
+from lab.trace.format import delta, files
+from lab.trace.matching import diff
+from lab.trace.matching.ignore import Ignore
+from lab.trace.views.snapshot import snapshot
 from tests.kit import lines_of
-from tests.mutation import mutated, values
+from tests.programs import goldens
+from tests.programs.mutation import mutated, values
 
 PLAN = (goldens.TRACES / "plan.jsonl").read_bytes()
 LINES = PLAN.splitlines(keepends=True)

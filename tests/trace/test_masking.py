@@ -11,7 +11,7 @@ from google import genai
 import lab
 from lab.provider.replayed import ReplayOptions
 from lab.provider.scope import Scope, Tracing
-from lab.trace import files
+from lab.trace.format import files
 from tests.kit import DIALECTS, Sdk, chat, post, said
 from tests.upstream import Answer, recording, replaying, saying, served, upstream
 

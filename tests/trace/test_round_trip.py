@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from lab.provider.scope import Scope, Tracing
 from lab.report import pages, terminal
-from lab.trace import files
-from lab.trace.snapshot import snapshot
+from lab.trace.format import files
+from lab.trace.views.snapshot import snapshot
 from tests.kit import DIALECTS, PATHS, first_request, post, said
 from tests.upstream import JSON, SSE, Answer, pieces_in, upstream
 

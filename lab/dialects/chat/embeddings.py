@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from lab import jsontext, limits
 from lab.dialects import openai, parsing
 from lab.dialects.wire import EmbeddingRequest, Embeddings, Route
+from lab.plumbing import jsontext, limits
 
 _MOST_INPUTS = 2048
 

@@ -2,7 +2,7 @@
 
 from lab.conversation import Call, Part, Reasoning, Unknown, text_of
 from lab.dialects.parsing import content_parts, extra_of
-from lab.jsontext import Object, as_object, as_objects, as_text, loads
+from lab.plumbing.jsontext import Object, as_object, as_objects, as_text, loads
 
 # `parsed` is added by OpenAI's SDK, and only repeats the content.
 MESSAGE_KEYS = frozenset({"role", "content", "refusal", "tool_calls", "function_call", "parsed"})

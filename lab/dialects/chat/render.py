@@ -2,13 +2,13 @@
 
 from msgspec.structs import replace
 
-from lab import jsontext
 from lab.conversation import Call, Reply, Usage
 from lab.dialects import openai, sse, wire
 from lab.dialects.wire import ApiError, Request, StampedReply
 from lab.errors import ScriptError
-from lab.jsontext import Object, as_object, loads
-from lab.memo import Memo
+from lab.plumbing import jsontext
+from lab.plumbing.jsontext import Object, as_object, loads
+from lab.plumbing.memo import Memo
 
 
 def _finish(request: Request, stamped: StampedReply) -> str:

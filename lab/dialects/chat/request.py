@@ -11,8 +11,8 @@ from lab.conversation import Call, Conversation, Message, OfferedTool, Result, T
 from lab.dialects import openai, parsing, wire
 from lab.dialects.chat import parts
 from lab.dialects.wire import ApiError, Request
-from lab.jsontext import Object, as_object, as_text, loads
-from lab.memo import Memo
+from lab.plumbing.jsontext import Object, as_object, as_text, loads
+from lab.plumbing.memo import Memo
 
 _MAX_TOOLS = 128
 _RESULT_KEYS = ("role", "content", "tool_call_id", "name")

@@ -8,7 +8,16 @@ from lab.conversation import Call, CallKind, Finish, Part, Reply, Text, Usage
 from lab.dialects import openai, parsing, sse
 from lab.dialects.chat import parts
 from lab.dialects.wire import ApiError, ParsedResponse
-from lab.jsontext import Object, as_count, as_list, as_object, as_objects, as_text, dumps, loads_or
+from lab.plumbing.jsontext import (
+    Object,
+    as_count,
+    as_list,
+    as_object,
+    as_objects,
+    as_text,
+    dumps,
+    loads_or,
+)
 
 _FINISHES: dict[str, Finish] = {
     "length": "length",

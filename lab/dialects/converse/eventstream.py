@@ -9,9 +9,9 @@ import struct
 import zlib
 from collections.abc import Iterable
 
-from lab import jsontext
 from lab.dialects.wire import Framing
-from lab.jsontext import Object
+from lab.plumbing import jsontext
+from lab.plumbing.jsontext import Object
 
 _PRELUDE = struct.Struct(">III")
 _CHECKSUM = 4  # bytes

@@ -5,7 +5,7 @@ A block has no `type`: its one key names it.
 
 from lab.conversation import Call, Part, Reasoning, Result, Text
 from lab.dialects.parsing import extra_of, media, unknown
-from lab.jsontext import Object, as_object, as_objects, as_text, canonical, dumps
+from lab.plumbing.jsontext import Object, as_object, as_objects, as_text, canonical, dumps
 
 _MEDIA = ("image", "document", "video", "audio")
 _USUAL = {("type", "tool_use"), ("status", "success"), ("status", "error")}

@@ -1,11 +1,11 @@
 """Renders a reply as a ConverseResponse, or as its events."""
 
-from lab import jsontext
 from lab.conversation import Usage
 from lab.dialects import signing, wire
 from lab.dialects.converse.eventstream import frame
 from lab.dialects.wire import ApiError, Request, StampedReply
-from lab.jsontext import Object
+from lab.plumbing import jsontext
+from lab.plumbing.jsontext import Object
 
 STATUSES = {
     "rate_limit": ApiError("Too many requests, please wait before trying again.", status=429),

@@ -14,7 +14,7 @@ from lab.dialects import openai, parsing, signing, wire
 from lab.dialects.converse import parts
 from lab.dialects.messages import request as anthropic
 from lab.dialects.wire import ApiError, InvalidRequest, Request
-from lab.jsontext import (
+from lab.plumbing.jsontext import (
     Object,
     as_count,
     as_object,
@@ -25,7 +25,7 @@ from lab.jsontext import (
     loads,
     loads_or,
 )
-from lab.memo import Memo
+from lab.plumbing.memo import Memo
 
 _FROM_THE_MODEL = "The model returned the following errors: "
 

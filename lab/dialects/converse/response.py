@@ -9,7 +9,7 @@ from lab.conversation import Finish, Reply, Usage
 from lab.dialects import parsing
 from lab.dialects.converse import parts
 from lab.dialects.wire import ApiError, ParsedResponse
-from lab.jsontext import Object, as_count, as_object, as_objects, as_text
+from lab.plumbing.jsontext import Object, as_count, as_object, as_objects, as_text
 
 _FINISHES: dict[str, Finish] = {
     "max_tokens": "length",

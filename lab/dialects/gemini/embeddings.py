@@ -2,13 +2,13 @@
 
 import msgspec
 
-from lab import jsontext, limits
 from lab.billing.tokens import count_once
 from lab.conversation import Media, text_of
 from lab.dialects import parsing
 from lab.dialects.gemini.parts import camel, of_content
 from lab.dialects.wire import EmbeddingRequest, Embeddings, Route
-from lab.jsontext import Object, as_count, as_objects, as_text
+from lab.plumbing import jsontext, limits
+from lab.plumbing.jsontext import Object, as_count, as_objects, as_text
 
 _DECODER = msgspec.json.Decoder(Object)
 

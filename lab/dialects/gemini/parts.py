@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from lab.conversation import Call, Part, Reasoning, Result, Text
 from lab.dialects import signing
 from lab.dialects.parsing import extra_of, joined, media, unknown
-from lab.jsontext import Object, as_object, as_objects, as_text, canonical, dumps
+from lab.plumbing.jsontext import Object, as_object, as_objects, as_text, canonical, dumps
 
 _WRAPPERS = ("result", "output", "return_value", "content", "error")  # of a tool's plain text
 _TO_STANDARD_BASE64 = str.maketrans("-_", "+/", "=")

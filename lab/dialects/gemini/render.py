@@ -2,10 +2,10 @@
 
 import math
 
-from lab import jsontext
 from lab.dialects import signing, sse, wire
 from lab.dialects.wire import ApiError, Request, StampedReply
-from lab.jsontext import Object, loads_or
+from lab.plumbing import jsontext
+from lab.plumbing.jsontext import Object, loads_or
 
 STATUSES = {
     "rate_limit": ApiError("Resource has been exhausted. Please try again later.", status=429),

@@ -11,15 +11,24 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from lab import jsontext
 from lab.conversation import Call, Conversation, Message, OfferedTool, Part, Reasoning, Result, Role
 from lab.dialects import parsing, signing, wire
 from lab.dialects.gemini import parts
 from lab.dialects.gemini.parts import camel
 from lab.dialects.wire import ApiError, InvalidRequest, Request
 from lab.errors import clip
-from lab.jsontext import Object, as_count, as_list, as_object, as_objects, as_text, dumps, loads
-from lab.memo import Memo
+from lab.plumbing import jsontext
+from lab.plumbing.jsontext import (
+    Object,
+    as_count,
+    as_list,
+    as_object,
+    as_objects,
+    as_text,
+    dumps,
+    loads,
+)
+from lab.plumbing.memo import Memo
 
 AS_EVENTS = "alt=sse"  # without it, a stream is one JSON array
 _ROLES: dict[str, Role] = {

@@ -9,7 +9,7 @@ from lab.conversation import Finish, Part, Reply, Usage
 from lab.dialects import parsing
 from lab.dialects.gemini import parts
 from lab.dialects.wire import ApiError, ParsedResponse
-from lab.jsontext import Object, as_count, as_object, as_objects, as_text
+from lab.plumbing.jsontext import Object, as_count, as_object, as_objects, as_text
 
 # With `enum-encoding=int`, a reason is a number.
 _FILTERS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "IMAGE_SAFETY")

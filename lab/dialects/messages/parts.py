@@ -2,7 +2,7 @@
 
 from lab.conversation import Call, Part, Reasoning, Result
 from lab.dialects.parsing import content_part, content_parts, extra_of, unknown
-from lab.jsontext import Object, as_text, dumps
+from lab.plumbing.jsontext import Object, as_text, dumps
 
 _CALL_KEYS = ("type", "id", "name", "input", "partial_json")
 _RESULT_KEYS = ("type", "tool_use_id", "content", "is_error")

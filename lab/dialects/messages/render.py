@@ -1,11 +1,11 @@
 """Renders a reply as a Message, or as its events."""
 
-from lab import jsontext
 from lab.conversation import Usage
 from lab.dialects import signing, sse, wire
 from lab.dialects.wire import ApiError, Request, StampedReply
 from lab.errors import ScriptError, clip
-from lab.jsontext import Object
+from lab.plumbing import jsontext
+from lab.plumbing.jsontext import Object
 
 STATUSES = {
     "rate_limit": ApiError(

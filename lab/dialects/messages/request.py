@@ -12,8 +12,8 @@ from lab.conversation import Conversation, Message, OfferedTool, Reasoning, Resu
 from lab.dialects import parsing, signing, wire
 from lab.dialects.messages import parts
 from lab.dialects.wire import ApiError, InvalidRequest, Request
-from lab.jsontext import Object, as_count, as_object, as_text, dumps, loads
-from lab.memo import Memo
+from lab.plumbing.jsontext import Object, as_count, as_object, as_text, dumps, loads
+from lab.plumbing.memo import Memo
 
 # Clients that keep their history on the server take this as a cue to send all of it instead.
 THREAD_DECLINED = ApiError(

@@ -10,7 +10,15 @@ from lab.dialects import parsing
 from lab.dialects.messages import parts
 from lab.dialects.messages.request import THREAD_DECLINED
 from lab.dialects.wire import ApiError, ParsedResponse
-from lab.jsontext import Object, as_count, as_list, as_object, as_objects, as_text, loads_or
+from lab.plumbing.jsontext import (
+    Object,
+    as_count,
+    as_list,
+    as_object,
+    as_objects,
+    as_text,
+    loads_or,
+)
 
 _FINISHES: dict[str, Finish] = {
     "max_tokens": "length",

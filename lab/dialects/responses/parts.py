@@ -2,7 +2,7 @@
 
 from lab.conversation import Call, Part, Reasoning, Result
 from lab.dialects.parsing import content_parts, extra_of, unknown
-from lab.jsontext import Object, as_objects, as_text
+from lab.plumbing.jsontext import Object, as_objects, as_text
 
 OUTPUTS = ("function_call_output", "custom_tool_call_output")
 # Tools that the vendor defines, and the client runs.

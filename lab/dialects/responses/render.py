@@ -3,11 +3,11 @@
 import zlib
 from collections.abc import Iterator
 
-from lab import jsontext
 from lab.conversation import Call, Message, Reasoning, Reply, Usage
 from lab.dialects import openai, signing, sse, wire
 from lab.dialects.wire import ApiError, Request, StampedReply
-from lab.jsontext import Object, as_object, as_objects, as_text
+from lab.plumbing import jsontext
+from lab.plumbing.jsontext import Object, as_object, as_objects, as_text
 
 UNSIGNED = "(unsigned)"  # in the echo: reasoning is neither stored nor asked for encrypted
 _CALLS = (("function_call", "arguments"), ("custom_tool_call", "input"))

@@ -25,8 +25,8 @@ from lab.dialects.responses import parts, rules
 from lab.dialects.responses.render import UNSIGNED
 from lab.dialects.responses.rules import Item
 from lab.dialects.wire import ApiError, InvalidRequest, Request
-from lab.jsontext import Object, as_list, as_object, as_objects, as_text, encode, loads
-from lab.memo import Memo
+from lab.plumbing.jsontext import Object, as_list, as_object, as_objects, as_text, encode, loads
+from lab.plumbing.memo import Memo
 
 
 class _Body(Struct):

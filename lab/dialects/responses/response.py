@@ -9,7 +9,7 @@ from lab.conversation import Finish, Reply
 from lab.dialects import openai, parsing
 from lab.dialects.responses import parts
 from lab.dialects.wire import ParsedResponse
-from lab.jsontext import Object, as_count, as_object, as_objects, as_text
+from lab.plumbing.jsontext import Object, as_count, as_object, as_objects, as_text
 
 _ENDS = ("response.completed", "response.incomplete", "response.failed")
 _DELTAS = tuple(

@@ -14,11 +14,11 @@ from mcp.client.extension import ClientExtension, ResultClaim
 from mcp.client.streamable_http import streamable_http_client
 from pydantic import ConfigDict
 
-from lab import limits, network
 from lab.dialects.vendors import KEY_VARIABLES
 from lab.errors import LabError, clip
 from lab.harness.mcp.servers import McpServer
-from lab.jsontext import Object
+from lab.plumbing import limits, network
+from lab.plumbing.jsontext import Object
 
 _SECONDS_TO_START = 60
 _MOST_PAGES = 10_000

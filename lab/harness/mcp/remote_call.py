@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from lab.errors import LabError
+from lab.harness.loop.pending import Pending
 from lab.harness.mcp.connection import Connection, cause_of
-from lab.harness.pending import Pending
-from lab.jsontext import Object, as_count, as_object, as_objects, as_text, canonical, dumps
-from lab.trace import events
-from lab.trace.settings import ToolSpec
+from lab.plumbing.jsontext import Object, as_count, as_object, as_objects, as_text, canonical, dumps
+from lab.trace.format import events
+from lab.trace.format.settings import ToolSpec
 
 # The errors that say that the request itself was refused, so that no tool ran.
 _INVALID_PARAMS = -32602

@@ -11,12 +11,12 @@ from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequen
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING
 
-from lab import network
-from lab.credentials import Secrets
 from lab.dialects.client import is_tool_name
 from lab.errors import LabError
-from lab.jsontext import Object, as_object, as_text
-from lab.trace.settings import Effect, ToolSpec, as_stored
+from lab.plumbing import network
+from lab.plumbing.jsontext import Object, as_object, as_text
+from lab.redaction.credentials import Secrets
+from lab.trace.format.settings import Effect, ToolSpec, as_stored
 
 if TYPE_CHECKING:
     from lab.harness.mcp.connection import Connection

@@ -1,0 +1,1 @@
+"""What any program needs: files, JSON, limits, processes, threads and the network."""

@@ -1,0 +1,1 @@
+"""A script's tools, served over MCP."""

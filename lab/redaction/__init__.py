@@ -1,0 +1,1 @@
+"""What is a secret. It lies under everything, since any message may quote one."""

@@ -1,0 +1,1 @@
+"""Measurements of harnesses: the tables of `lab tables`, and ablations."""

@@ -1,0 +1,1 @@
+"""Which requests are the same, and how two runs differ."""

@@ -1,0 +1,1 @@
+"""A trace in words: summaries, snapshots, transcripts and tool calls."""

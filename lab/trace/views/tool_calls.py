@@ -1,0 +1,80 @@
+"""The tool calls of a trace, each with the result that the agent sent back for it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from lab.conversation import Call, Message
+from lab.plumbing.jsontext import loads_or
+from lab.trace.format import events
+from lab.trace.format.exchanges import Trace
+from lab.trace.matching import lineage
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    name: str
+    arguments: object  # parsed, or the text itself if it is not JSON
+    result: str | None = None  # None if none came back
+
+
+def arguments_of(call: Call) -> object:
+    return call.arguments if call.kind == "custom" else loads_or(call.arguments, call.arguments)
+
+
+def served(trace: Trace) -> list[ToolCall]:
+    found: list[tuple[int, ToolCall]] = []
+    for node in lineage.nodes(trace):
+        for attempt in node.attempts:
+            calls = attempt.parsed.reply.calls if attempt.is_reply else ()
+            answers = results(node) if calls and attempt is node.exchange else [None] * len(calls)
+            found += [
+                (
+                    attempt.response.seq,
+                    ToolCall(call.name, arguments_of(call), result.text if result else None),
+                )
+                for call, result in zip(calls, answers, strict=True)
+                if attempt.response
+            ]
+    return [call for _, call in sorted(found, key=lambda each: each[0])]
+
+
+def effects(trace: Trace) -> list[ToolCall]:
+    return [
+        ToolCall(event.name, loads_or(event.arguments, event.arguments), event.result)
+        for event in trace.events
+        if isinstance(event, events.McpCall) and event.ran
+    ]
+
+
+def results(node: lineage.Node) -> list[Message | None]:
+    """For each call of the turn's reply, the first result that a later request held."""
+    calls = node.exchange.parsed.reply.calls
+    found: list[Message | None] = [None] * len(calls)
+    for child in node.children:
+        messages = child.exchange.conversation().messages
+        at = child.echo_at
+        echoed = () if at is None else messages[at].calls
+        start = 0 if at is None else at + 1
+        if at is None and not child.is_stored:
+            start = len(node.exchange.conversation().messages)
+        # An agent may give the calls ids of its own.
+        is_echoed = [each.name for each in echoed] == [each.name for each in calls]
+        for position, result in paired(echoed if is_echoed else calls, messages[start:]):
+            found[position] = found[position] or result
+    return found
+
+
+def paired(calls: Sequence[Call], messages: Sequence[Message]) -> Iterator[tuple[int, Message]]:
+    """Each result with the position of its call: by id, and where ids do not tell, in order."""
+    waiting = dict(enumerate(calls))
+    for message in messages:
+        if message.role == "tool":
+            by_id = (i for i, call in waiting.items() if call.id and call.id == message.call_id)
+            by_order = (
+                i
+                for i, call in waiting.items()
+                if not (call.id and message.call_id) and message.name in ("", call.name)
+            )
+            if (position := next(by_id, next(by_order, None))) is not None:
+                del waiting[position]
+                yield position, message
