@@ -18,7 +18,7 @@ from lab.script import load
 from lab.trace.views import summary
 
 if TYPE_CHECKING:
-    from lab.report.exploration import Exploration
+    from lab.checking.events import Report
 
 
 class LLM(ScopeView):
@@ -80,27 +80,25 @@ class LLM(ScopeView):
         faults: Sequence[str] = (),
         timeout: float = 30,
         vendors: Sequence[str] = (),
-    ) -> "Exploration":
+    ) -> "Report":
         """Runs `agent` under every fault at every step, or only under the schedule `faults`.
 
         Each finding is one of `errors`, and so fails the test. docs/explore.md has the rules.
         """
-        from lab.explore import cases, functions, search
+        from lab import as_script
+        from lab.checking.events import SearchOver
+        from lab.checking.explore.search import Search, SearchOptions
+        from lab.checking.runners import function
 
-        loaded = cases.script_from(script)[0]
+        loaded, schedule = as_script.script_from(script)[0], load.schedule(listed(faults))
         self._end_scope()
         self._open(Scope())
-        options = search.Options(depth, runs, seed, strict=self._strict)
-        found = functions.explore(
-            loaded,
-            agent,
-            check,
-            options,
-            listed(faults),
-            timeout,
-            self._lent_to,
-            checked(listed(vendors)),
-        )
+        runner = function.runner(agent, check, timeout, self._lent_to, checked(listed(vendors)))
+        search = Search(loaded, runner, SearchOptions(depth, runs, seed, strict=self._strict))
+        events = search.try_one(schedule) if faults else search.explore()
+        (found,) = (each.report for each in events if isinstance(each, SearchOver))
+        for finding in found.findings:
+            finding.reproduce = f"llm.explore(…, faults={finding.faults!r})"
         self.errors.extend(map(str, found.findings))
         if found.inconclusive:
             self.warnings.append(f"llm.explore: {found.tally}, such as {found.first_doubt}")

@@ -12,7 +12,7 @@ import pytest
 from typer.main import get_command
 from typer.testing import CliRunner
 
-from lab.audit import runner, toolmap
+from lab.checking.audit import session, toolmap
 from lab.cli import app
 from lab.trace.format import events
 from tests.kit import ROOT, lab
@@ -88,7 +88,7 @@ def test_the_schema_and_the_lists_in_the_docs_are_current():
 
     for path, make in generated.DOCUMENTS.items():
         assert json.loads(path.read_text()) == json.loads(json.dumps(make())), "run `make docs`"
-    assert all(page("audit.md").count(f"`{name}`") >= 2 for name in runner.PROBES)
+    assert all(page("audit.md").count(f"`{name}`") >= 2 for name in session.PROBES)
     for subjects in (scoreboard.FRAMEWORKS, scoreboard.CODING):
         assert " | ".join(scoreboard.headings(subjects)) in page("audit.md"), (
             "run `make scoreboard`"

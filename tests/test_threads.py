@@ -3,7 +3,7 @@ import sys
 
 COLLECT_AT_EACH_ALLOCATION = """
 import gc, threading
-from lab import threads
+from lab.plumbing import threads
 
 for allocations in range(20):
     gc.collect()

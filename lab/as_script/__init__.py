@@ -4,10 +4,12 @@ Each conversation becomes a branch. The script is then played against the record
 those that it cannot follow by their history are served in their order of arrival instead.
 """
 
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -18,12 +20,12 @@ from lab.conversation import Conversation, Media, Message, Reply, Unknown
 from lab.dialects.wire import InvalidRequest
 from lab.errors import LabError, ScriptError, clip
 from lab.plumbing import documents
-from lab.plumbing.jsontext import Object, encode
+from lab.plumbing.jsontext import Object, as_object, encode
 from lab.script import load, turns
 from lab.script.model import Script
 from lab.script.respond import respond
 from lab.script.schedule import Schedule
-from lab.trace.format import bodies, reading
+from lab.trace.format import bodies, files, reading
 from lab.trace.format.exchanges import Exchange, Trace, counted
 from lab.trace.matching import lineage
 from lab.trace.matching.compare import common_start
@@ -86,6 +88,15 @@ def as_script(trace: Trace, keeps_usage: bool = False) -> Written:
             "are answered in the order of their arrival"
         )
     return Written(documents.dump(script), [*warnings, *_not_kept(trace, nodes, keeps_usage)])
+
+
+def script_from(source: load.ScriptSource) -> tuple[Script, list[str]]:
+    """A script, or one that is made from a trace, with what that could not keep."""
+    if not (isinstance(source, str | os.PathLike) and files.is_trace(Path(source))):
+        return load.load(source), []
+    written = as_script(files.read(Path(source)))
+    value = documents.parse(written.text.encode(), str(source)).value
+    return load.load(as_object(value)), written.warnings
 
 
 def _without_own_refusals(nodes: list[Node]) -> list[Node]:

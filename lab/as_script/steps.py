@@ -77,7 +77,7 @@ def _runs(faults: list[tuple[str, Object]], got_through: bool) -> Iterator[objec
     runs = [(*fault, len(list(run))) for fault, run in groupby(faults)]
     for position, (name, options, times) in enumerate(runs, 1):
         has_passed = got_through or position < len(runs)
-        if times > 1 or (KINDS[name].lasting and has_passed):
+        if times > 1 or (KINDS[name].is_persistent and has_passed):
             options = options | {"times": times}
         yield {name: options} if options else name
 

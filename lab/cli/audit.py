@@ -6,8 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from lab.cli import flags
-from lab.cli.flags import say_json
+from lab.cli import flags, searching
 
 
 def audit(
@@ -37,55 +36,30 @@ def audit(
 
     Exits 1 if a probe fails, and 3 if the agent cannot finish a plain task.
     """
-    from lab.audit import runner
+    from lab.checking.audit import reports, session
+    from lab.checking.baseline import Baseline
+    from lab.checking.events import Report
+    from lab.checking.runners.process import Program
     from lab.dialects import vendors
-    from lab.observe import baseline as baselines
     from lab.plumbing import process
-    from lab.report import pages, scorecard, terminal
+    from lab.redaction.credentials import masked_command
     from lab.trace.format import files
 
     process.interrupt_on_termination()
-    names = runner.chosen(only or (), skip or ())
+    names = session.chosen(flags.names(only), flags.names(skip))
     flags.check_reports(junit, html, baseline)
-    known = baselines.read(baseline, "audit", update)
-    insisted = names if baseline else runner.named(only or ())
-    plan = runner.Plan(
-        command,
-        workspace,
-        tools,
-        timeout or 20,
-        jobs or 1,
-        vendors.checked(vendor or ()),
-        shell,
-        insisted,
-    )
-    with terminal.progress("probes", len(names)) as advance:
-        findings = runner.audit(plan, names, advance)
-    failed = [each.name for each in findings if each.verdict == "fail"]
-    fixed = [each.name for each in findings if each.name in known and each.verdict == "pass"]
-    has_begun = findings[0].verdict == "pass"
-    if baseline and update and has_begun:
-        known = {name: [] for name in (*known, *failed) if name not in fixed}
-        baselines.write(baseline, "audit", known)
-    # The files come first, since whatever reads the output may not wait for all of it.
-    if junit:
-        files.write(
-            junit,
-            scorecard.junit([each.as_known() if each.name in known else each for each in findings]),
-        )
-    if html:
-        files.write(html, pages.audit_page(findings, plan.shown_command).encode())
+    program = Program(command, timeout or 20, vendors.checked(vendor or ()))
+    work = session.Audit(program, workspace, tools, shell, names if baseline or only else ())
+
+    def write_files(report: Report) -> None:
+        if junit:
+            files.write(junit, reports.as_junit(report))
+        if html:
+            files.write(html, reports.as_page(report, masked_command(command)).encode())
+
+    events = work.run(names, jobs or 1, Baseline(baseline, "audit", update))
+    report = searching.follow(events, write_files, None if as_json else reports.print_event)
     if as_json:
-        say_json(
-            {"probes": findings}
-            | ({"known": sorted({*known} & {*failed}), "fixed": fixed} if baseline else {})
-        )
-    else:
-        terminal.print_scorecard(findings)
-        for label, listed in (
-            ("known", [name for name in failed if name in known]),
-            ("fixed", fixed),
-        ):
-            if listed:
-                flags.say(f"{label}: {', '.join(listed)}")
-    raise typer.Exit(int(bool({*failed} - {*known})) if has_begun else 3)
+        flags.say_json(reports.as_json(report, bool(baseline)))
+    is_failed = any(e.verdict == "fail" and not e.is_known for e in report.findings)
+    raise typer.Exit(int(is_failed) if report.findings[0].verdict == "pass" else 3)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from lab.cli import flags
+from lab.cli import flags, searching
 from lab.errors import LabError
 
 
@@ -52,13 +52,16 @@ def explore(
     import os
     import sys
 
+    from lab.checking.baseline import Baseline
+    from lab.checking.events import Report
+    from lab.checking.explore import reports, schedules
+    from lab.checking.explore.search import CannotExplore, SearchOptions
+    from lab.checking.explore.session import Session
+    from lab.checking.rules import RULES
+    from lab.checking.runners.process import Program
     from lab.dialects import vendors
-    from lab.explore import injections, session
-    from lab.explore.clean_runs import CannotExplore
-    from lab.explore.search import Options
-    from lab.observe.runner import Program
     from lab.plumbing import process
-    from lab.report import explore_page, terminal
+    from lab.redaction.credentials import masked_command
     from lab.trace.format import files
 
     process.interrupt_on_termination()
@@ -70,8 +73,8 @@ def explore(
         raise LabError(
             "write `lab explore SCRIPT -- COMMAND` or `lab explore --case FILE -- COMMAND`"
         )
-    only = [name.strip() for each in fault or () for name in each.split(",")]
-    injections.check_names(only)
+    only = flags.names(fault)
+    schedules.check_names(only)
     if "kill" in only and not resume:
         raise LabError("--fault kill needs --resume COMMAND")
     if case and (only or baseline or depth > 1):
@@ -84,24 +87,25 @@ def explore(
     program = Program(
         command, timeout or 0, vendors.checked(vendor or ()), workspace, check, resume
     )
-    options = Options(depth, runs, seed, only, bool(resume), strict)
+    options = SearchOptions(depth, runs, seed, only, bool(resume), strict)
+    session = Session(program, options, jobs or os.cpu_count() or 1, scheduler)
+
+    def write_files(report: Report) -> None:
+        if junit:
+            rules = [rule for rule in RULES if rule != "check" or check]
+            files.write(junit, reports.as_junit(report, rules))
+        if html:
+            files.write(html, reports.as_page(report, masked_command(command)).encode())
+
+    if case:
+        events = session.run_case(case)
+    else:
+        events = session.explore(sources[0], cases, Baseline(baseline, "explore", update))
     try:
-        with terminal.growing_progress("runs") as progress:
-            work = session.Session(
-                program, options, jobs or os.cpu_count() or 1, scheduler, progress, flags.report
-            )
-            found = (
-                work.run_case(case) if case else work.explore(sources[0], cases, baseline, update)
-            )
+        report = searching.follow(events, write_files, None if as_json else reports.print_event)
     except CannotExplore as error:
         flags.log(f"lab: {error}")
         raise typer.Exit(3) from None
-    if junit:
-        files.write(junit, found.junit(work.rules))
-    if html:
-        files.write(html, explore_page.page(found, work.shown_command).encode())
     if as_json:
-        flags.say_json(found.as_json())
-    else:
-        terminal.print_exploration(found)
-    raise typer.Exit(int(not update and any(not each.is_known for each in found.findings)))
+        flags.say_json(reports.as_json(report))
+    raise typer.Exit(int(not update and any(not each.is_known for each in report.findings)))

@@ -112,6 +112,11 @@ Budget = Annotated[Decimal | None, Option(parser=usd, metavar="USD", help="The r
 Jobs = Annotated[int | None, Option(min=1, max=256, help="How many to run at once.")]
 
 
+def names(given: list[str] | None) -> list[str]:
+    """The values of a flag that can be repeated, and that takes several with commas between."""
+    return [name.strip() for each in given or () for name in each.split(",")]
+
+
 def say(text: str) -> None:
     """A result, on stdout."""
     from lab.trace.views.summary import printable

@@ -69,6 +69,7 @@ class Request(Struct):
     doubts: tuple[str, ...] = ()  # what some models or servers would refuse, and others not
     breaches: tuple[str, ...] = ()  # what did not come back as it should; an error under `strict`
     has_foreign_reasoning: bool = False  # the last reply's signature is not one of the lab's
+    leaves_unsigned: bool = False  # its reasoning is neither stored nor asked for encrypted
 
 
 class EmbeddingRequest(Struct):

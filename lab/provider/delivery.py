@@ -15,7 +15,7 @@ from lab.dialects.wire import (
 )
 from lab.errors import ScriptError
 from lab.plumbing import jsontext
-from lab.script.faults import KINDS, Fault, FaultOptions
+from lab.script.faults import KILL, KINDS, Fault, FaultOptions
 
 # Faults that send part of the reply, and how the response then ends.
 CUTS: dict[str, End] = {
@@ -47,8 +47,8 @@ def instead_of_reply(
 ) -> HttpResponse | None:
     """The response, if the fault lets no part of the reply through."""
     name, options = fault
-    if name in ("hang", "disconnect"):
-        return HttpResponse(0, {}, [], "hang" if name == "hang" else "disconnect")
+    if name in ("hang", "disconnect", KILL):
+        return HttpResponse(0, {}, [], "disconnect" if name == "disconnect" else "hang")
     if name == "context_overflow":
         return dialect.render_overflow(request, input_tokens, max(1, input_tokens * 3 // 4))
     if name == "error_200":

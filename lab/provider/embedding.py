@@ -1,5 +1,6 @@
 """A script's answers to requests for embeddings."""
 
+from collections.abc import Callable
 from decimal import Decimal
 
 from lab.billing import tokens
@@ -19,21 +20,27 @@ from lab.provider.source import HttpRequest
 from lab.script import embeddings
 from lab.script.faults import Fault
 from lab.script.model import Script
-from lab.script.schedule import for_attempt
+from lab.script.schedule import OncePerRun, for_attempt
+from lab.script.steps import EMBEDDINGS, StepId
 from lab.trace.format import capture
+from lab.trace.format.events import McpCall
 
 _TARIFF = Tariff(Prices(Decimal("0.02"), Decimal("0.02"), Decimal(0)))
 
 
 class Embedder:
-    def __init__(self, script: Script) -> None:
-        self._script = script
+    def __init__(
+        self,
+        script: Script,
+        laid_over: OncePerRun | None,
+        on_call: Callable[[StepId, McpCall], None] | None,
+    ) -> None:
+        self._script, self._laid_over, self._on_call = script, laid_over, on_call
         self._attempts = 0
         self._fired: set[int] = set()
+        self._numbers: dict[int, int] = {}  # by the hash of a body, so that a retry keeps its own
 
-    async def respond(
-        self, codec: Embeddings, request: HttpRequest, fault: Fault | None = None
-    ) -> HttpResponse:
+    async def respond(self, codec: Embeddings, request: HttpRequest) -> HttpResponse:
         asked = codec.parse_request(request.data, request.route)
         if len(asked.inputs) * asked.dimensions > limits.EMBEDDED_VALUES:
             cause = (
@@ -44,7 +51,7 @@ class Embedder:
             tokens.count_once(each) if isinstance(each, str) else len(each) for each in asked.inputs
         )
         size = await in_thread(lambda: sum(sizes))
-        fault = fault or for_attempt(self._script.embedding_faults, self._attempts)
+        fault = self._fault_for(request)
         self._attempts += 1
         plain = Request(Conversation((), model=asked.model), False, [])
         response = fault and delivery.instead_of_reply(request.route.dialect, plain, size, fault)
@@ -62,6 +69,18 @@ class Embedder:
             self._fired.add(id(fault))
             response.headers[capture.FAULT_HEADER] = fault.name
         return response
+
+    def _fault_for(self, request: HttpRequest) -> Fault | None:
+        own = for_attempt(self._script.embedding_faults, self._attempts)
+        if self._laid_over is None:
+            return own
+        number = self._numbers.setdefault(hash(request.data), len(self._numbers))
+        step = StepId(number, tool=EMBEDDINGS)
+        fault = self._laid_over.fault_at(step) or own
+        if self._on_call:
+            name = fault.name if fault else ""
+            self._on_call(step, McpCall(name=EMBEDDINGS, arguments="", ran=False, fault=name))
+        return fault
 
     def gaps(self) -> list[str]:
         unfired = (fault for fault in self._script.embedding_faults if id(fault) not in self._fired)

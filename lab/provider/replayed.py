@@ -13,7 +13,7 @@ from lab.dialects.wire import HttpResponse, StampedReply
 from lab.errors import LabError, ScriptError
 from lab.provider import delivery, final_reply
 from lab.provider.mcp.endpoint import McpEndpoint
-from lab.provider.mcp.toolbox import KeepingToolbox
+from lab.provider.mcp.toolbox import Toolbox
 from lab.provider.source import HttpRequest, LiveResponse, Source, Unplayed
 from lab.script import mismatches, turns
 from lab.script.faults import KINDS, Fault
@@ -23,6 +23,7 @@ from lab.script.schedule import Schedule
 from lab.script.schema import Pinned
 from lab.script.tools import ScriptedTool
 from lab.trace.format import capture
+from lab.trace.format.events import McpCall
 from lab.trace.format.exchanges import Exchange, Trace
 from lab.trace.matching import advice, effects, lineage
 from lab.trace.matching.playback import Asked, Playback
@@ -47,12 +48,11 @@ class ReplayOptions:
     updates: bool = False  # it takes the recorded one's place
 
 
-def _toolbox_of(trace: Trace) -> KeepingToolbox:
+def _tools_of(trace: Trace) -> dict[str, ScriptedTool]:
     try:
-        tools = msgspec.convert(trace.header.tools, dict[str, ScriptedTool])
+        return msgspec.convert(trace.header.tools, dict[str, ScriptedTool])
     except msgspec.ValidationError as error:
         raise LabError(f"{trace.name}, line 1: damaged tools: {error}") from None
-    return KeepingToolbox(tools)
 
 
 class Replayed(Source):
@@ -64,21 +64,26 @@ class Replayed(Source):
         self._playback, self._options, self._upstream = playback, options, upstream
         self.takes_any_path = playback.trace.header.format > 1
         self.is_live = upstream is not None
-        self._toolbox = _toolbox_of(playback.trace)
+        self._tool_calls: list[McpCall] = []
+        self._toolbox = Toolbox(
+            _tools_of(playback.trace), on_call=lambda _, call: self._tool_calls.append(call)
+        )
         self.tools = McpEndpoint(self._toolbox) if self._toolbox.tools else None
         self.has_changed = False
         self._unmasks_a_request = False
         self._unseen = advice.Unseen()
         self._attempts: Counter[int] = Counter()  # that met a fault, by turn
         self._fired: set[int] = set()
-        self._spoiled: dict[Exchange, Fault] = {}  # by a fault that the agent need not retry
+        self._corrupted: dict[Exchange, Fault] = {}  # by a fault that the agent need not retry
         last = max(
             (e.turn for e in playback.trace.exchanges.values() if e.is_for_model), default=-1
         )
-        for placement in options.schedule.placements:
-            if placement.branch or (placement.turn or 0) > last:
+        for each in options.schedule.injections:
+            step = each.step
+            is_there = each.goes_by_attempt and not step.branch and (step.number or 0) <= last
+            if not is_there or each.fault.name not in KINDS:
                 cause = f"{playback.trace.name} has the turns 0 to {last}, and no branches"
-                raise LabError(f"a fault on turn {placement} would never fire: {cause}")
+                raise LabError(f"a fault on turn {step} would never fire: {cause}")
 
     async def respond(self, request: HttpRequest) -> HttpResponse | LiveResponse:
         playback = self._playback
@@ -100,12 +105,11 @@ class Replayed(Source):
         if name := self._unmasked_tool():
             return Unplayed([f"a call of the tool {name} {_UNMASKED}"], [])
         gaps = [
-            f"{self._playback.trace.name}, turn {placement}: the fault {fault.name} never fired"
-            for placement in self._options.schedule.placements
-            for fault in placement.faults
+            f"{self._playback.trace.name}, turn {step}: the fault {fault.name} never fired"
+            for step, fault in self._options.schedule.injections
             if id(fault) not in self._fired
         ]
-        # An agent may give up at a spoiled reply, and it must at an error that lasts.
+        # An agent may give up at a corrupted reply, and it must at an error that lasts.
         errors = self._left_before(_may_stop_at)
         gaps += [] if errors else self._left_before(_blocks)
         changes, accepted = [] if errors else self._other_effects(), []
@@ -121,11 +125,11 @@ class Replayed(Source):
         """Says what was never played, up to the first such fault that was not passed."""
         stops = (
             exchange.request.seq
-            for exchange, fault in self._spoiled.items()
+            for exchange, fault in self._corrupted.items()
             if exchange.request.seq in self._playback.unplayed and may_stop(fault)
         )
         end = min(stops, default=math.inf)
-        left = self._playback.left_over(lambda e: e in self._spoiled or e.request.seq > end)
+        left = self._playback.left_over(lambda e: e in self._corrupted or e.request.seq > end)
         return [left] if left and not self._upstream else []
 
     def _other_effects(self) -> list[str]:
@@ -136,14 +140,14 @@ class Replayed(Source):
             return []
         gave_up = any(
             _may_stop_at(fault) and exchange.request.seq in playback.unplayed
-            for exchange, fault in self._spoiled.items()
+            for exchange, fault in self._corrupted.items()
         )
         comparison = effects.Comparison("the recording", "this run", playback.normalised)
-        found = comparison.of_effects(recorded, self._toolbox.calls, may_be_fewer=gave_up)
+        found = comparison.of_effects(recorded, self._tool_calls, may_be_fewer=gave_up)
         return [f"{playback.trace.name}: {each}" for each in dict.fromkeys(found)]
 
     def _unmasked_tool(self) -> str:
-        calls = self._toolbox.calls if self._options.updates else ()
+        calls = self._tool_calls if self._options.updates else ()
         return next((call.name for call in calls if self._playback.unmasks(call)), "")
 
     @property
@@ -242,7 +246,7 @@ class Replayed(Source):
 
     def _faulted(self, http: HttpRequest, exchange: Exchange) -> HttpResponse | None:
         schedule, number = self._options.schedule, exchange.turn
-        if not (schedule.placements and exchange.is_reply):
+        if not (schedule.injections and exchange.is_reply):
             return None
         reply = exchange.parsed.reply
         usage = reply.usage or Usage()
@@ -258,27 +262,27 @@ class Replayed(Source):
         self._attempts[number] += 1
         self._fired.add(id(fault))
         is_reply = KINDS[fault.name].group in ("content", "quirk")
-        if is_reply or fault.lasts:
-            self._spoiled[exchange] = fault
+        if is_reply or fault.is_persistent:
+            self._corrupted[exchange] = fault
         if is_reply and exchange.response:
             recorded = capture.from_event(exchange.response)
             response.usage, response.charge = recorded.usage, recorded.charge
-        if is_reply and not _spoils_content(fault):  # so the next request like it is no retry
+        if is_reply and not _corrupts_content(fault):  # so the next request like it is no retry
             self._playback.put_last(exchange)
         return response
 
 
-def _spoils_content(fault: Fault) -> bool:
+def _corrupts_content(fault: Fault) -> bool:
     return KINDS[fault.name].group == "content" and KINDS[fault.name].alter is not None
 
 
 def _blocks(fault: Fault) -> bool:
     is_error = KINDS[fault.name].group in ("status", "transport")
-    return fault.lasts and (is_error or _spoils_content(fault))
+    return fault.is_persistent and (is_error or _corrupts_content(fault))
 
 
 def _may_stop_at(fault: Fault) -> bool:
-    return _spoils_content(fault) or _blocks(fault)
+    return _corrupts_content(fault) or _blocks(fault)
 
 
 def _with_fault(http: HttpRequest, turn: ScriptedTurn, size: int, fault: Fault) -> HttpResponse:

@@ -106,8 +106,8 @@ class Scope:
         tracing: Tracing = Tracing(),
     ) -> "Scope":
         scripts = [script for source in sources for script in load.load_all(source)]
-        for placement in options.schedule.placements:
-            placement.check(scripts)
+        for injection in options.schedule.injections:
+            injection.check(scripts)
         tokens.encoding()  # now, so that loading it never runs down a client's timeout
         asked = vendors.checked(options.vendors)
         scope = cls(Router(scripts, options), script_header(scripts[0]), tracing)
@@ -133,10 +133,10 @@ class Scope:
         rules = list(dict.fromkeys([*was.ignore, *tracing.ignore]))
         header = Header(format=FORMAT, source="replay", tools=was.tools)
         if options.updates:
-            if was.source == "harness" or options.schedule.placements:
+            if was.source == "harness" or options.schedule.injections:
                 cause = (
                     "has faults laid over it"
-                    if options.schedule.placements
+                    if options.schedule.injections
                     else "holds a run of the built-in harness"
                 )
                 raise LabError(f"{recording.name} {cause}, so it cannot be updated")

@@ -9,7 +9,6 @@ from operator import attrgetter
 from lab.billing import counting
 from lab.dialects import routes, vendors
 from lab.dialects.wire import (
-    Dialect,
     HttpResponse,
     InvalidRequest,
     Request,
@@ -23,15 +22,17 @@ from lab.provider import delivery, final_reply
 from lab.provider.embedding import Embedder
 from lab.provider.mcp.endpoint import McpEndpoint
 from lab.provider.mcp.toolbox import Toolbox
+from lab.provider.seams import Listener, ReplyRecord, TurnPolicy
 from lab.provider.source import HttpRequest, Source, Unplayed, let_others_catch_up
 from lab.provider.store import ScopeStore
 from lab.script import mismatches, turns
 from lab.script.attempts import Attempt, Attempts, Progress
 from lab.script.coverage import Coverage
-from lab.script.faults import Fault
+from lab.script.faults import KILL, Fault
 from lab.script.model import CACHE_MINIMUM, Script
 from lab.script.respond import ScriptedTurn, respond
-from lab.script.schedule import Schedule
+from lab.script.schedule import OncePerRun, Schedule
+from lab.script.steps import caller_of
 from lab.trace.format import capture
 
 _OPAQUE = attrgetter("opaque")
@@ -49,17 +50,31 @@ class Options:
 
 
 class Scripted(Source):
-    def __init__(self, script: Script, options: Options, store: ScopeStore) -> None:
+    def __init__(
+        self,
+        script: Script,
+        options: Options,
+        store: ScopeStore,
+        turn_policy: TurnPolicy | None = None,
+        fault_policy: OncePerRun | None = None,
+        listener: Listener | None = None,
+    ) -> None:
         self.script = script
         self._options = options
         self._store = store
+        self._turn_for = turn_policy or self._scripted_turn
+        once = [each for each in options.schedule.injections if not each.goes_by_attempt]
+        self._laid_over = OncePerRun(once) if once else fault_policy
+        self._listener = listener
         self._attempts = Attempts()
-        self._arrived: Counter[int] = Counter()  # whole replies, by branch
+        self._arrived: Counter[int] = Counter()  # complete replies, by branch
         self._is_strict = options.strict or script.strict
         self._coverage = Coverage(script, options.schedule)
         self._thought: set[tuple[int, int]] = set()  # the branches and turns that had reasoning
-        self._embedder = Embedder(script)
-        self.tools = McpEndpoint(Toolbox(script.tools)) if script.tools else None
+        on_call = listener.on_tool_call if listener else None
+        self._embedder = Embedder(script, self._laid_over, on_call)
+        if script.tools:
+            self.tools = McpEndpoint(Toolbox(script.tools, self._laid_over, on_call))
         self._may_be_cut = functools.partial(options.schedule.may_cut, script)
         self._one_at_a_time = asyncio.Lock()  # a script's function need not be safe for threads
 
@@ -69,24 +84,37 @@ class Scripted(Source):
         self._attempts.progress[branch] = Progress(turn, attempt + 1)
 
     async def respond(self, request: HttpRequest) -> HttpResponse:
-        route = request.route
-        dialect = route.dialect
+        route, record = request.route, ReplyRecord(request)
+        dialect, is_for_reply = route.dialect, route.operation == "reply"
         try:
-            if route.operation == "reply":
+            if is_for_reply:
                 await let_others_catch_up()
-                parsed, size = await self._measured(request)
+                parsed = await self._measured(record)
                 await let_others_catch_up()
-                return await self._reply(request, parsed, size)
+                record.response = await self._reply(record, parsed)
+                return record.response
             if route.operation == "embed" and dialect.embeddings:
                 return await self._embedder.respond(dialect.embeddings, request)
             if route.operation == "count_tokens" and dialect.render_token_count:
-                _, size = await self._measured(request)
-                return json_response(jsontext.encode(dialect.render_token_count(size)))
+                await self._measured(record)
+                count = dialect.render_token_count(record.input_tokens)
+                return json_response(jsontext.encode(count))
         except InvalidRequest as invalid:
-            response = dialect.render_error(invalid.error)
+            record.refusal, response = invalid.error, dialect.render_error(invalid.error)
             if not invalid.error.is_negotiation:
                 response.notes = (f"refused, as the real API would: {clip(str(invalid), 400)}",)
             return response
+        except ScriptError as error:
+            record.error = error
+            raise
+        finally:
+            # A request whose client went away before its turn was chosen is no step of the run.
+            if (
+                self._listener
+                and is_for_reply
+                and (record.response or record.refusal or record.error)
+            ):
+                self._listener.on_reply(record)
         if route.operation == "list_models":
             return json_response(jsontext.encode(dialect.render_models("lab")))
         if route.operation == "get_model":
@@ -95,33 +123,31 @@ class Scripted(Source):
         message = f"a script cannot answer {asked}. It answers {routes.SERVED}."
         raise ScriptError("lab_unknown_route", message, 404)
 
-    async def _measured(self, request: HttpRequest) -> tuple[Request, int]:
-        """The parsed request, and its input tokens. A large one does not hold up the others."""
-        if len(request.data) > _LARGE:
-            return await in_thread(lambda: self._measure(request))
-        return self._measure(request)
+    async def _measured(self, record: ReplyRecord) -> Request:
+        """Parses the request and counts its tokens. A large one does not hold up the others."""
+        if len(record.http.data) > _LARGE:
+            return await in_thread(lambda: self._measure(record))
+        return self._measure(record)
 
-    def _measure(self, request: HttpRequest) -> tuple[Request, int]:
-        parsed = self._parse(request)
-        return parsed, counting.input_tokens(parsed.conversation, request.route.dialect.counting)
-
-    def _parse(self, request: HttpRequest) -> Request:
-        route = request.route
-        parsed = route.dialect.parse_request(request.data, route, self._store.recall)
+    def _measure(self, record: ReplyRecord) -> Request:
+        data, route = record.http.data, record.http.route
+        parsed = record.request = route.dialect.parse_request(data, route, self._store.recall)
         if parsed.violations and not self._options.lenient:
             raise InvalidRequest(parsed.violations[0])
+        record.input_tokens = counting.input_tokens(parsed.conversation, route.dialect.counting)
         return parsed
 
     def unplayed(self) -> Unplayed:
         gaps = list(dict.fromkeys([*self._coverage.gaps(), *self._embedder.gaps()]))
         gaps += self.tools.toolbox.gaps() if self.tools else ()
+        unfired = self._laid_over.unfired if self._laid_over else ()
+        gaps += [f"the fault {each} never fired" for each in unfired]
         return Unplayed(gaps, []) if self._is_strict else Unplayed([], gaps)
 
-    async def _reply(self, http: HttpRequest, request: Request, size: int) -> HttpResponse:
-        dialect = http.route.dialect
-        window = self.script.context_window
-        if window and size > window and not request.may_truncate:
-            return dialect.render_overflow(request, size, window)
+    async def _reply(self, record: ReplyRecord, request: Request) -> HttpResponse:
+        dialect, window = record.http.route.dialect, self.script.context_window
+        if window and record.input_tokens > window and not request.may_truncate:
+            return dialect.render_overflow(request, record.input_tokens, window)
         if self.script.may_be_slow:
             async with self._one_at_a_time:
                 turn = await in_thread(lambda: self._turn_for(request))
@@ -135,28 +161,28 @@ class Scripted(Source):
             place = self.script.place(turn.branch, turn.turn)
             raise ScriptError("lab_strict", f"{place}: {'; '.join(unoffered + breaches)}")
         doubts = self._doubts(turn)
-        response = self._attempt(http, request, turn, size)
+        response = self._attempt(record, request, turn)
         response.notes = self._notes(request, turn, unoffered)
         response.warnings += (*breaches, *doubts, *request.doubts)
         return response
 
-    def _turn_for(self, request: Request) -> ScriptedTurn:
-        return respond(self.script, request.conversation, self._clues(request))
+    def _scripted_turn(self, request: Request) -> ScriptedTurn:
+        clues = turns.Clues(request.has_prefill, self._may_be_cut, self._arrived.__getitem__)
+        return respond(self.script, request.conversation, clues)
 
-    def _clues(self, request: Request) -> turns.Clues:
-        return turns.Clues(request.has_prefill, self._may_be_cut, self._arrived.__getitem__)
-
-    def _attempt(
-        self, http: HttpRequest, request: Request, turn: ScriptedTurn, size: int
-    ) -> HttpResponse:
-        schedule = self._options.schedule
-        faults = schedule.faults_at(self.script, turn)
+    def _attempt(self, record: ReplyRecord, request: Request, turn: ScriptedTurn) -> HttpResponse:
+        http, schedule = record.http, self._options.schedule
+        faults, messages = schedule.faults_at(self.script, turn), request.conversation.messages
         may_fail = bool(faults or schedule.chaos)
         retries = vendors.retries_so_far(http.headers) if may_fail else 0
-        attempt = Attempt(turn.branch, turn.turn, http.data, request.conversation.messages, retries)
+        attempt = Attempt(turn.branch, turn.turn, http.data, messages, retries)
         number = self._attempts.number(attempt, faults)
+        if self._laid_over:
+            record.step = self.script.step_id(turn.branch, turn.turn, caller_of(messages))
+            if fault := self._laid_over.fault_at(record.step, bool(turn.reply.calls)):
+                return self._answer(record, request, turn, fault)
         fault = schedule.fault_for(faults, turn.turn, number) if may_fail else None
-        response = self._answer(http.route.dialect, request, turn, size, fault)
+        response = self._answer(record, request, turn, fault)
         if fault is None:
             self._arrived[turn.branch] += turn.turn == self._arrived[turn.branch]
         else:
@@ -166,23 +192,28 @@ class Scripted(Source):
         return response
 
     def _answer(
-        self, dialect: Dialect, request: Request, turn: ScriptedTurn, size: int, fault: Fault | None
+        self, record: ReplyRecord, request: Request, turn: ScriptedTurn, fault: Fault | None
     ) -> HttpResponse:
         if fault is None:
-            response = self._serve(dialect, request, turn, size, None)
+            response = self._serve(record, request, turn, None)
         else:
-            delivery.check_expressible(fault, dialect, request, bool(turn.reply.calls))
-            instead = delivery.instead_of_reply(dialect, request, size, fault)
-            response = instead or self._serve(dialect, request, turn, size, fault)
+            dialect = record.http.route.dialect
+            instead = delivery.instead_of_reply(dialect, request, record.input_tokens, fault)
+            if fault.name != KILL:
+                delivery.check_expressible(fault, dialect, request, bool(turn.reply.calls))
+            response = instead or self._serve(record, request, turn, fault)
             response.headers[capture.FAULT_HEADER] = fault.name
+        record.turn, record.fault = turn, fault
         response.branch = self.script.branches[turn.branch].name if turn.branch else ""
         self._coverage.add(turn, fault)
         return response
 
     def _serve(
-        self, dialect: Dialect, request: Request, turn: ScriptedTurn, size: int, fault: Fault | None
+        self, record: ReplyRecord, request: Request, turn: ScriptedTurn, fault: Fault | None
     ) -> HttpResponse:
+        dialect, size = record.http.route.dialect, record.input_tokens
         reply, usage, thought = final_reply.finish(dialect, request, turn, size, fault)
+        record.sent = reply
         minimum, cache_break = self.script.cache_minimum, ""
         if self._options.cache or minimum is not None:
             minimum = CACHE_MINIMUM if minimum is None else minimum

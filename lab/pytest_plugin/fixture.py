@@ -105,7 +105,7 @@ class Fixture(LLM):
         """A test only reads a recording that it lays faults over, or that another has just made."""
         settings = self._settings
         author = self._worker.written.get(path.resolve(), self._title)
-        may_write = author == self._title and not options.schedule.placements
+        may_write = author == self._title and not options.schedule.injections
         upstream = (
             Proxied(settings.upstream, self._worker.real_keys)
             if settings.upstream and may_write

@@ -13,15 +13,13 @@ import msgspec
 from lab.billing.prices import DEFAULT_PRICES, dollars
 from lab.plumbing.jsontext import encode
 from lab.report import charts
-from lab.report.scorecard import Finding, tally
 from lab.report.table import Table
 from lab.report.timeline import Section, Timeline
-from lab.trace.format import events, files
+from lab.trace.format import events
 from lab.trace.format.exchanges import Trace, counted
 from lab.trace.views import summary
 
 _TEMPLATES = Path(__file__).with_name("templates")
-_WORST_FIRST = ("fail", "warn", "inconclusive", "pass", "skipped")
 _KEPT_CHARACTERS, _KEPT_LINES = 500, 8  # at each end of a long text
 _LEAST_CHARTED = 3  # turns
 
@@ -128,18 +126,3 @@ def trace_page(trace: Trace) -> str:
 
 def tables_page(tables: Sequence[Table]) -> str:
     return render("tables.html", tables=tables)
-
-
-def audit_page(findings: Sequence[Finding], command: str) -> str:
-    evidence = {}
-    for each in findings:
-        if each.trace:
-            sections = Timeline(files.read(Path(each.trace))).sections
-            evidence[each.name] = [(section, row) for section in sections for row in section.rows]
-    return render(
-        "audit.html",
-        findings=sorted(findings, key=lambda each: _WORST_FIRST.index(each.verdict)),
-        command=command,
-        tally=tally(findings),
-        evidence=evidence,
-    )

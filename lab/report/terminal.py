@@ -1,25 +1,23 @@
 """Results in a terminal. What came from a trace or an agent is printed as text, never as markup."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from rich import box
 from rich.console import Console
-from rich.padding import Padding
 from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table as Grid
 from rich.text import Text
 
 from lab.billing.prices import dollars
 from lab.errors import clip
-from lab.report.exploration import Exploration
-from lab.report.scorecard import Finding, tally
 from lab.report.table import Table
 from lab.trace.format import events
 from lab.trace.format.exchanges import Trace
 from lab.trace.views import summary
 
-_COLOURS = {"pass": "green", "warn": "yellow", "fail": "bold red", "inconclusive": "cyan"}
 _WIDEST = 100
 _RULED = box.Box("    \n    \n ── \n    \n    \n    \n    \n    \n")
 
@@ -72,68 +70,54 @@ def print_trace(trace: Trace) -> None:
     console.print(_text(f"\n{trace.bill()}"), soft_wrap=True)
 
 
-def print_scorecard(findings: Sequence[Finding]) -> None:
-    console = _console()
+def print_line(words: str, style: str = "") -> None:
+    _console().print(_text(words, style))
+
+
+def print_columns(rows: Sequence[tuple[str, str, str, str]]) -> None:
+    """Each row is the style of its first cell, two short cells, and prose."""
     grid = Grid(box=None, show_header=False, pad_edge=False)
     for is_prose in (False, False, True):
         grid.add_column(overflow="fold", no_wrap=not is_prose)
-    for each in findings:
-        grid.add_row(
-            _text(each.verdict, _COLOURS.get(each.verdict, "dim")), each.name, _text(each.detail)
-        )
-    console.print(grid)
-    for each in findings:
-        if each.advice:
-            console.print(_text(f"\n{each.name}", _COLOURS.get(each.verdict, "bold")))
-            console.print(Padding(_text(each.advice), (0, 0, 0, 2), expand=False))
-            if each.name == "control" and each.output:
-                console.print(
-                    Padding(_text(each.output[-2000:], "dim"), (0, 0, 0, 4), expand=False)
-                )
-            if each.trace:
-                console.print(_text(f"  see:   lab show {each.trace}"), soft_wrap=True)
-                console.print(_text(f"  again: {each.reproduce}"), soft_wrap=True)
-    console.print(_text(f"\n{tally(findings)}", "bold"))
+    for style, first, second, prose in rows:
+        grid.add_row(_text(first, style), _text(second), _text(prose))
+    _console().print(grid, "")
 
 
-def print_exploration(found: Exploration) -> None:
+def print_block(title: str, style: str, lines: Mapping[str, str]) -> None:
     console = _console()
-    for finding in found.findings:
-        colour, known = ("yellow", " (known)") if finding.is_known else ("red", "")
-        console.print(_text(finding.name + known, colour))
-        for label, text in finding.lines().items():
-            if label in ("See", "Again"):  # a command must stay on one line, to be copied
-                console.print(_text(f"  {label:<5}  ", "dim") + _text(text), soft_wrap=True)
-            else:
-                grid = Grid.grid(padding=(0, 2, 0, 0))
-                grid.add_column(no_wrap=True)
-                grid.add_column(overflow="fold")
-                grid.add_row(_text(f"  {label:<5}", "dim"), _text(text))
-                console.print(grid)
-        console.print()
-    for name in found.fixed:
-        console.print(_text(f"fixed: {name}", "green"))
-    if found.inconclusive:
-        console.print(_text(f"The first inconclusive run is {found.first_doubt}"))
-    console.print(_text(found.tally, "bold"))
+    console.print(_text(title, style))
+    for label, text in lines.items():
+        if text.startswith("lab "):  # a command must stay on one line, to be copied
+            console.print(_text(f"  {label:<5}  ", "dim") + _text(text), soft_wrap=True)
+        else:
+            grid = Grid.grid(padding=(0, 2, 0, 0))
+            grid.add_column(no_wrap=True)
+            grid.add_column(overflow="fold")
+            grid.add_row(_text(f"  {label:<5}", "dim"), _text(text))
+            console.print(grid)
+    console.print()
 
 
 @contextlib.contextmanager
-def growing_progress(what: str) -> Iterator[Callable[[int, int], None]]:
-    """A bar on stderr, where that is a terminal. It is told what was added, and what is done."""
+def progress_bar(what: str) -> Iterator[Callable[[int, int], None]]:
+    """A bar on stderr, where that is a terminal. It is told how many are done, of how many."""
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn())
     with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
+        *columns,
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        redirect_stdout=sys.stdout.isatty(),
     ) as bar:
         task = bar.add_task(what, total=0)
-        yield lambda added, done: bar.update(
-            task, total=(bar.tasks[0].total or 0) + added, advance=done
-        )
+        yield lambda done, total: bar.update(task, total=total, completed=done)
 
 
 @contextlib.contextmanager
 def progress(what: str, total: int) -> Iterator[Callable[[], None]]:
-    with growing_progress(what) as update:
-        update(total, 0)
-        yield lambda: update(0, 1)
+    with progress_bar(what) as show:
+        done = itertools.count(1)
+        show(0, total)
+        yield lambda: show(next(done), total)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from lab.script.faults import KINDS, Fault
+from lab.script.faults import Fault
 from lab.script.model import Script
 from lab.script.respond import ScriptedTurn
 from lab.script.schedule import Schedule
@@ -23,8 +23,8 @@ class Coverage:
         self._reached[place] = turn.faults
         if fault:
             self._fired.add(id(fault))
-        # A fault that lasts is all that its step can ever give.
-        if not fault or KINDS[fault.name].group in ("content", "quirk") or fault.lasts:
+        # A persistent fault is all that its step can ever give.
+        if not fault or fault.group in ("content", "quirk") or fault.is_persistent:
             self._played.add(place)
 
     def has_reached(self, branch: int, turn: int) -> bool:
@@ -38,8 +38,9 @@ class Coverage:
             step = script.branches[branch].step_at(turn) if faults else None
             if step and not (step.is_optional and (branch, turn) not in self._played):
                 yield from self._unfired(faults, script.place(branch, turn))
-        for placement in self._schedule.placements:
-            yield from self._unfired(placement.faults, f"{script.place(0)}, turn {placement}")
+        for each in self._schedule.injections:
+            if each.goes_by_attempt:
+                yield from self._unfired((each.fault,), f"{script.place(0)}, turn {each.step}")
 
     def _unplayed_steps(self, index: int) -> Iterator[str]:
         branch, place = self._script.branches[index], self._script.place

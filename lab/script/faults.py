@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from lab.conversation import Call, Reasoning, Reply
 
 REFUSAL = "I'm sorry, but I can't help with that."
+KILL = "kill"  # of the agent, at any step; only the explorer does that
 
 
 class FaultOptions(Struct, frozen=True, forbid_unknown_fields=True):
@@ -75,7 +76,7 @@ class Kind(NamedTuple):
     alter: Callable[[Reply, FaultOptions], Reply] | None = None
     needs_stream: bool = False
     needs_call: bool = False
-    lasting: bool = False
+    is_persistent: bool = False
 
 
 _WAIT = ("retry_after",)
@@ -87,8 +88,8 @@ KINDS = {
     "overloaded": Kind("status", "503, or Anthropic's 529", _WAIT),
     "context_overflow": Kind("status", "the vendor's error for a prompt that is too long"),
     "status": Kind("status", "any status and body", ("code", "body", "retry_after")),
-    "quota": Kind("status", "out of credit: 429, or Anthropic's 402", lasting=True),
-    "auth": Kind("status", "401", lasting=True),
+    "quota": Kind("status", "out of credit: 429, or Anthropic's 402", is_persistent=True),
+    "auth": Kind("status", "401", is_persistent=True),
     "hang": Kind("transport", "accepts the request and never answers"),
     "disconnect": Kind("transport", "closes the connection with no answer"),
     "stall": Kind("transport", "sends the start of the reply, then nothing", _CUT),
@@ -116,6 +117,11 @@ KINDS = {
     "empty_first_chunk": Kind("quirk", "a first chunk with no choices", needs_stream=True),
     "keep_alives": Kind("quirk", "comments between frames, or blank lines before the JSON"),
 }
+OF_EMBEDDINGS = [
+    name
+    for name, kind in KINDS.items()
+    if kind.group in ("status", "transport") and not kind.needs_stream
+]
 
 
 class Fault(NamedTuple):
@@ -124,10 +130,24 @@ class Fault(NamedTuple):
 
     @property
     def times(self) -> float:
-        times = self.options.times or ("always" if KINDS[self.name].lasting else 1)
+        kind = KINDS.get(self.name)
+        times = self.options.times or ("always" if kind and kind.is_persistent else 1)
         return math.inf if isinstance(times, str) else times
 
     @property
-    def lasts(self) -> bool:
+    def is_persistent(self) -> bool:
         """Whether no agent could retry often enough to get past it."""
         return self.times > 1e9
+
+    @property
+    def group(self) -> str:
+        return KINDS[self.name].group if self.name in KINDS else "transport"
+
+    @property
+    def keeps_the_reply(self) -> bool:
+        """Whether all of its text and all of its calls still reach the agent."""
+        return self.group == "quirk" or self.name in ("no_usage", "duplicate_ids")
+
+    @property
+    def needs_call(self) -> bool:
+        return self.name in KINDS and KINDS[self.name].needs_call

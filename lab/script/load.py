@@ -17,10 +17,11 @@ from lab.plumbing import bundle, documents, modules, patterns, schemas
 from lab.plumbing.documents import Document, Place
 from lab.plumbing.jsontext import encode
 from lab.script import conditions
-from lab.script.faults import KINDS, Fault, FaultOptions
+from lab.script.faults import KILL, KINDS, OF_EMBEDDINGS, Fault, FaultOptions
 from lab.script.model import CACHE_MINIMUM, Branch, CompiledStep, Script, ScriptFunction
-from lab.script.schedule import Placement, Schedule
+from lab.script.schedule import Injection, Schedule
 from lab.script.schema import BranchForm, CacheForm, FaultForm, Pattern, ScriptForm, Step, When
+from lab.script.steps import EMBEDDINGS, StepId
 from lab.script.tools import ScriptedTool
 
 ScriptSource = str | os.PathLike[str] | Mapping[str, object] | ScriptFunction
@@ -145,11 +146,14 @@ def _tools(document: Document, form: ScriptForm) -> dict[str, ScriptedTool]:
 def _embedding_faults(document: Document, form: ScriptForm) -> tuple[Fault, ...]:
     place = ("embeddings", "faults")
     faults = _faults(document, form.embeddings.faults, place) if form.embeddings else ()
-    for fault in faults:
-        kind = KINDS[fault.name]
-        if kind.needs_stream or kind.group not in ("status", "transport"):
-            raise document.error(place, f"{fault.name} needs a reply, so embeddings cannot have it")
+    _check_for_embeddings(document, faults, place)
     return faults
+
+
+def _check_for_embeddings(document: Document, faults: Sequence[Fault], place: Place) -> None:
+    for fault in faults:
+        if fault.name not in OF_EMBEDDINGS:
+            raise document.error(place, f"{fault.name} needs a reply, so embeddings cannot have it")
 
 
 def _tariff(document: Document, form: ScriptForm) -> Tariff:
@@ -257,18 +261,28 @@ def _faults(
     return tuple(faults)
 
 
-def schedule(flags: Sequence[str] = (), chaos: float = 0, seed: int = 0) -> Schedule:
-    """The schedule that `--fault`, `--chaos` and `--seed` describe."""
-    return Schedule(tuple(map(_placement, flags)), chaos, seed)
+def schedule(
+    written: Sequence[str] = (), chaos: float = 0, seed: int = 0, source: str = "--fault"
+) -> Schedule:
+    """The schedule that `--fault`, `--chaos` and `--seed` describe, or that a file holds."""
+    injections = (each for text in written for each in _injections(text, f"{source} {text}"))
+    return Schedule(tuple(injections), chaos, seed)
 
 
-def _placement(flag: str) -> Placement:
-    """Reads `[BRANCH/]TURN:KIND`, where KIND is written as in a script."""
-    found = re.fullmatch(r"(?:([^/:]+)/)?(all|[0-9]{1,9}):\s*(.+)", flag)
+def _injections(text: str, name: str) -> list[Injection]:
+    """Reads `STEP:KIND`, where KIND is written as in a script."""
+    found = StepId.split(text)
     if not found:
-        examples = "1:rate_limit, all:no_usage or, in a branch, guard/0:empty"
-        raise LabError(f"--fault {flag}: expected TURN:KIND, such as {examples}")
-    parsed = documents.parse(found[3].encode(errors="replace"), f"--fault {flag}")
-    document = Document(parsed.name, {"faults": parsed.value}, {(): 0})
-    faults = _faults(document, document.convert(Step).faults, ())
-    return Placement(None if found[2] == "all" else int(found[2]), faults, found[1] or "")
+        examples = "1:rate_limit, all:no_usage, guard/0:empty in a branch, or refund#0:lost_reply"
+        raise LabError(f"{name}: expected TURN:KIND, such as {examples}")
+    step, kinds = found
+    if kinds == KILL:
+        return [Injection(step, Fault(KILL))]
+    value = documents.parse(kinds.encode(errors="replace"), name).value
+    document = Document(name, {"faults": value}, {(): 0})
+    if step.tool and step.tool != EMBEDDINGS:
+        faults = document.convert(ScriptedTool).fault_list()
+    else:
+        faults = _faults(document, document.convert(Step).faults, ())
+        _check_for_embeddings(document, faults if step.tool else (), ())
+    return [Injection(step, fault) for fault in faults]

@@ -12,6 +12,7 @@ from lab.plumbing.jsontext import canonical, dumps, loads_or, map_strings
 from lab.script.conditions import matches
 from lab.script.faults import Fault
 from lab.script.schema import Latency, Pattern, Pinned, When
+from lab.script.steps import StepId
 from lab.script.tools import ScriptedTool
 
 ScriptFunction = Callable[[Conversation], Reply | str]
@@ -123,6 +124,9 @@ class Script:
             if name in (str(index), branch.name):
                 return index
         return None
+
+    def step_id(self, branch: int, turn: int, caller: str = "") -> StepId:
+        return StepId(turn, (self.branches[branch].name or str(branch)) if branch else "", caller)
 
     def place(self, branch: int, turn: int | None = None) -> str:
         words = f"script {self.name!r}"

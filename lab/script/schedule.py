@@ -5,62 +5,95 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from msgspec.structs import asdict
+
 from lab.errors import LabError, unknown
-from lab.script.faults import KINDS, Fault, FaultOptions
+from lab.plumbing.jsontext import dumps
+from lab.script.faults import KILL, KINDS, Fault, FaultOptions
 from lab.script.model import Script
 from lab.script.respond import ScriptedTurn
+from lab.script.steps import EMBEDDINGS, StepId
+from lab.script.tools import TOOL_FAULTS
 
 
-class Placement(NamedTuple):
-    """Faults for the first attempts at one turn, or with None, at every turn.
+class Injection(NamedTuple):
+    """One fault at one step, written `STEP:KIND`, where KIND is as in a script."""
 
-    With no `branch`, a turn is one of the main branch, and every turn is that of any branch.
-    """
+    step: StepId
+    fault: Fault
 
-    turn: int | None
-    faults: tuple[Fault, ...]
-    branch: str = ""
+    def __str__(self) -> str:
+        options = ", ".join(
+            f"{key}: {dumps(value) if key == 'body' else value}"
+            for key, value in asdict(self.fault.options).items()
+            if value is not None
+        )
+        name = self.fault.name
+        return f"{self.step}:{{{name}: {{{options}}}}}" if options else f"{self.step}:{name}"
+
+    @property
+    def in_words(self) -> str:
+        step, name = self.step, self.fault.name
+        if name == KILL:
+            when = "just after" if step.tool else "while it waits for"
+            return f"SIGKILL {when} {step.in_words}, and a resume"
+        is_of_tool = name not in KINDS or step.tool not in ("", EMBEDDINGS)
+        does = TOOL_FAULTS[name] if is_of_tool else KINDS[name].does
+        does = does.partition(", with `Retry")[0].replace("`", "")
+        return f"{name} at {step.in_words}{', persistently' * self.fault.is_persistent} ({does})"
+
+    @property
+    def goes_by_attempt(self) -> bool:
+        """Whether every caller's first attempts meet it. Any other is met once in a run."""
+        return not (self.step.tool or self.step.caller)
 
     def is_at(self, script: Script, branch: int, turn: int) -> bool:
-        if self.turn is None and not self.branch:
+        step = self.step
+        if step.number is None and not step.branch:
             return True
-        return self.turn in (None, turn) and script.branch_named(self.branch) == branch
+        return step.number in (None, turn) and script.branch_named(step.branch) == branch
 
     def check(self, scripts: Sequence[Script]) -> None:
-        """Raises LabError if none of the scripts has this place."""
-        having = [(s, at) for s in scripts if (at := s.branch_named(self.branch)) is not None]
+        """Raises LabError if none of the scripts has this step."""
+        step, tools = self.step, [EMBEDDINGS, *(name for each in scripts for name in each.tools)]
+        if self.fault.name == KILL:
+            raise LabError(f"--fault {self}: only `lab explore` can kill the agent")
+        if step.tool:
+            if step.tool not in tools:
+                raise LabError(f"--fault: {unknown('tool', step.tool, tools)}")
+            return
+        having = [(s, at) for s in scripts if (at := s.branch_named(step.branch)) is not None]
         if not having:
             names = [each.name or str(i) for i, each in enumerate(scripts[0].branches) if i]
-            raise LabError(f"--fault: {unknown('branch', self.branch, names)}")
-        if self.turn is None or any(
-            s.function or s.branches[at].step_at(self.turn) for s, at in having
+            raise LabError(f"--fault: {unknown('branch', step.branch, names)}")
+        if step.number is None or any(
+            s.function or s.branches[at].step_at(step.number) for s, at in having
         ):
             return
         last = int(having[0][0].branches[having[0][1]].length) - 1
         cause = f"the turns are 0 to {last}" if last >= 0 else "write BRANCH/TURN:KIND"
-        raise LabError(f"a fault on turn {self} would never fire: {cause}")
-
-    def __str__(self) -> str:
-        return f"{self.branch}/{'all' if self.turn is None else self.turn}".removeprefix("/")
+        raise LabError(f"a fault on turn {step} would never fire: {cause}")
 
 
 @dataclass(frozen=True)
 class Schedule:
     """Faults laid over any script. They come before the script's own, and chaos comes last."""
 
-    placements: tuple[Placement, ...] = ()
+    injections: tuple[Injection, ...] = ()
     chaos: float = 0  # the share of attempts that get a transient fault
     seed: int = 0
 
+    @property
+    def written(self) -> list[str]:
+        return list(map(str, self.injections))
+
     def faults_at(self, script: Script, turn: ScriptedTurn) -> list[Fault]:
-        if not self.placements:
+        if not self.injections:
             return list(turn.faults)
         laid = [
-            fault
-            for each in self.placements
-            if each.is_at(script, turn.branch, turn.turn)
-            for fault in each.faults
-            if turn.reply.calls or each.turn is not None or not KINDS[fault.name].needs_call
+            each.fault
+            for each in self._at(script, turn.branch, turn.turn)
+            if turn.reply.calls or each.step.number is not None or not each.fault.needs_call
         ]
         return [*laid, *turn.faults]
 
@@ -71,9 +104,33 @@ class Schedule:
         """Whether some attempt at this turn gets less than the script's reply, or another."""
         step = script.branches[branch].step_at(turn)
         faults = [fault for arm in (step.arms() if step else ()) for fault in arm.faults]
-        laid = (each.faults for each in self.placements if each.is_at(script, branch, turn))
-        faults += [fault for each in laid for fault in each]
+        faults += [each.fault for each in self._at(script, branch, turn)]
         return any(KINDS[f.name].alter or "after" in KINDS[f.name].options for f in faults)
+
+    def _at(self, script: Script, branch: int, turn: int) -> list[Injection]:
+        return [e for e in self.injections if e.goes_by_attempt and e.is_at(script, branch, turn)]
+
+
+class OncePerRun:
+    """A fault policy: each injection is met as often as it says, however the agent comes back."""
+
+    def __init__(self, injections: Sequence[Injection]) -> None:
+        self._injections = injections
+        self._times_fired = [0] * len(injections)
+
+    @property
+    def unfired(self) -> list[Injection]:
+        return [
+            e for e, times in zip(self._injections, self._times_fired, strict=True) if not times
+        ]
+
+    def fault_at(self, step: StepId, has_call: bool = True) -> Fault | None:
+        for index, (where, fault) in enumerate(self._injections):
+            is_due = where.covers(step) and self._times_fired[index] < fault.times
+            if is_due and (has_call or not fault.needs_call):
+                self._times_fired[index] += 1
+                return fault
+        return None
 
 
 def for_attempt(faults: Sequence[Fault], attempt: int) -> Fault | None:

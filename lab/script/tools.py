@@ -53,7 +53,7 @@ class ScriptedTool(Struct, forbid_unknown_fields=True, omit_defaults=True):
     def fault_list(self) -> tuple[Fault, ...]:
         forms = self.faults if isinstance(self.faults, list) else [self.faults]
         return tuple(
-            Fault(name, FaultOptions(times=(given or Times()).times))
+            Fault(name, FaultOptions(times=given.times if given else None))
             for form in forms
             for name, given in ({form: None} if isinstance(form, str) else form).items()
         )

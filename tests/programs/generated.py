@@ -40,7 +40,7 @@ def faults():
     rows = (
         (
             f"`{name}`",
-            k.does + "; `always` by default" * k.lasting,
+            k.does + "; `always` by default" * k.is_persistent,
             ", ".join(f"`{o}`" for o in k.options),
             needs(name, k),
         )

@@ -3,9 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from lab.report import explore_page
-from lab.report.exploration import Exploration, Run
-from tests.explore.planted import SCRIPT, written
+from lab.checking.events import JudgedRun, Report
+from lab.checking.explore import reports
+from lab.checking.findings import Finding
+from lab.script import load
+from tests.checking.planted import SCRIPT, written
 from tests.kit import lab, started
 
 
@@ -31,8 +33,9 @@ def test_the_grid_shows_which_fault_at_which_step_broke_which_rule_with_failures
 
 def test_a_rule_that_breaks_at_a_late_step_shows_without_scrolling_sideways(visit):
     steps = [*(f"lookup_order#{call}" for call in range(12)), "1"]
-    runs = [Run([f"{s}:disconnect"], ["no_effect_twice"] if s == "1" else [], "") for s in steps]
-    page = visit(explore_page.page(Exploration(len(runs), 0, [], steps, runs), "agent"))
+    twice = [Finding("fail", "", rule="no_effect_twice")]
+    runs = [JudgedRun(load.schedule([f"{s}:disconnect"]), twice * (s == "1")) for s in steps]
+    page = visit(reports.as_page(Report([], steps, runs), "agent"))
     name, broken = page.locator(".grid td").first, page.locator(".grid td").last
     assert broken.evaluate("cell => cell.getBoundingClientRect().right <= innerWidth")
     assert broken.evaluate("cell => getComputedStyle(cell, '::before').content") == '"turn 1"'

@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from lab.report import pages
-from lab.report.scorecard import Finding
+from lab.checking.audit import reports
+from lab.checking.events import Report
+from lab.checking.findings import Finding
 from tests.kit import AGENT, lab
 
 PLANTED = "</script></pre><img src=x onerror=window.hit=1><script>window.hit=1</script><!--"
@@ -59,11 +60,11 @@ def test_the_scorecard_shows_its_evidence(visit):
 def test_failures_come_first_and_open_with_the_agents_output(visit):
     output = f"Traceback:\n  {PLANTED}\nKeyError: 'choices'"
     findings = [
-        Finding("control", "pass", "fine"),
-        Finding("slow", "warn", "late"),
-        Finding("auth", "fail", "crashed", output=output),
+        Finding("pass", "fine", rule="control"),
+        Finding("warn", "late", rule="slow"),
+        Finding("fail", "crashed", rule="auth", output=output),
     ]
-    page = visit(pages.audit_page(findings, "agent"))
+    page = visit(reports.as_page(Report(findings), "agent"))
     expect(page.locator(".probe")).to_have_text(["auth", "slow", "control"])
     expect(page.locator(".row[open] .probe")).to_have_text("auth")
     assert page.locator(".output").inner_text() == output

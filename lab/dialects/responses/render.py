@@ -9,7 +9,6 @@ from lab.dialects.wire import ApiError, Request, StampedReply
 from lab.plumbing import jsontext
 from lab.plumbing.jsontext import Object, as_object, as_objects, as_text
 
-UNSIGNED = "(unsigned)"  # in the echo: reasoning is neither stored nor asked for encrypted
 _CALLS = (("function_call", "arguments"), ("custom_tool_call", "input"))
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 
@@ -57,7 +56,7 @@ def _item(request: Request, stamped: StampedReply, message: Message) -> Object:
         case [Reasoning(text=text)]:
             summary = [{"type": "summary_text", "text": text}]
             item = {"id": message.id, "type": "reasoning", "summary": summary}
-            if UNSIGNED not in as_object(request.echo):
+            if not request.leaves_unsigned:
                 item["encrypted_content"] = signing.sign(stamped.stamp, text)
             return item
         case [Call() as call]:
@@ -93,8 +92,7 @@ def _usage(usage: Usage, reasoning_tokens: int) -> Object:
 
 
 def _begun(request: Request, stamped: StampedReply) -> Object:
-    echo = {key: value for key, value in as_object(request.echo).items() if key != UNSIGNED}
-    return echo | {
+    return as_object(request.echo) | {
         "id": _response_id(request, stamped),
         "object": "response",
         "created_at": wire.CREATED,

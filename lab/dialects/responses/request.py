@@ -22,7 +22,6 @@ from lab.conversation import (
 )
 from lab.dialects import openai, parsing, signing, wire
 from lab.dialects.responses import parts, rules
-from lab.dialects.responses.render import UNSIGNED
 from lab.dialects.responses.rules import Item
 from lab.dialects.wire import ApiError, InvalidRequest, Request
 from lab.plumbing.jsontext import Object, as_list, as_object, as_objects, as_text, encode, loads
@@ -127,8 +126,7 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
     }
     if conversation_id:
         echo["conversation"] = {"id": conversation_id}
-    if body.store is False and "reasoning.encrypted_content" not in as_list(body.include):
-        echo[UNSIGNED] = True
+    asks_encrypted = "reasoning.encrypted_content" in as_list(body.include)
     return Request(
         conversation,
         bool(body.stream),
@@ -139,6 +137,7 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
         parallel_calls=body.parallel_tool_calls is not False,
         doubts=doubts,
         has_foreign_reasoning=signing.is_last_foreign(conversation.messages),
+        leaves_unsigned=body.store is False and not asks_encrypted,
         may_truncate=body.truncation == "auto",
     )
 

@@ -1,0 +1,1 @@
+"""Finds bugs in an agent: one engine, under the explorer and the audit."""

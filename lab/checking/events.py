@@ -1,0 +1,84 @@
+"""What a search yields as it goes. The terminal, the files and every report consume these."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from lab.checking.findings import Finding
+from lab.script.schedule import Schedule
+from lab.trace.format.exchanges import counted
+
+
+@dataclass
+class JudgedRun:
+    schedule: Schedule
+    findings: list[Finding]  # with those that are inconclusive
+    lab_error: str = ""
+
+    @property
+    def faults(self) -> list[str]:
+        return self.schedule.written
+
+    @property
+    def broken(self) -> list[Finding]:
+        return [each for each in self.findings if each.verdict == "fail"]
+
+    @property
+    def inconclusive_reason(self) -> str:
+        unsure = (each.detail for each in self.findings if each.verdict == "inconclusive")
+        return "" if self.broken else self.lab_error or next(unsure, "")
+
+
+@dataclass
+class Report:
+    """What a search found. `llm.explore` gives one."""
+
+    findings: list[Finding]
+    steps: list[str] = field(default_factory=list, repr=False)  # of the reference run
+    tried: list[JudgedRun] = field(default_factory=list, repr=False)
+    fixed: list[str] = field(default_factory=list)  # in the baseline, and no longer found
+
+    @property
+    def runs(self) -> int:
+        return len(self.tried)
+
+    @property
+    def inconclusive_runs(self) -> list[JudgedRun]:
+        return [each for each in self.tried if each.inconclusive_reason]
+
+    @property
+    def inconclusive(self) -> int:
+        return len(self.inconclusive_runs)
+
+    @property
+    def first_doubt(self) -> str:
+        first = self.inconclusive_runs[:1]
+        return "".join(f"{' '.join(each.faults)}: {each.inconclusive_reason}" for each in first)
+
+    @property
+    def tally(self) -> str:
+        known = sum(each.is_known for each in self.findings)
+        found = counted(len(self.findings), "finding") + (f" ({known} known)" if known else "")
+        tried = f"{counted(self.runs, 'run')} over {counted(len(self.steps), 'step')}"
+        return f"{tried}: {found}, {self.inconclusive:,} inconclusive"
+
+
+class Notice(NamedTuple):
+    """Something that the user should know, and that is no finding."""
+
+    text: str
+
+
+class RunEnded(NamedTuple):
+    done: int
+    planned: int
+
+
+class FindingConfirmed(NamedTuple):
+    finding: Finding
+
+
+class SearchOver(NamedTuple):
+    report: Report
+
+
+SearchEvent = Notice | RunEnded | FindingConfirmed | SearchOver

@@ -1,0 +1,191 @@
+"""Which schedules the explorer tries: every single fault, and combinations of them."""
+
+import contextlib
+import itertools
+import math
+import random
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from lab.checking.ledger import Ledger, ModelRequest, Step, ToolExecution
+from lab.conversation import Reply
+from lab.dialects.routes import DIALECTS
+from lab.dialects.wire import StampedReply
+from lab.errors import LabError, ScriptError, unknown
+from lab.plumbing.jsontext import as_object, loads
+from lab.provider import delivery, final_reply
+from lab.script.faults import KILL, KINDS, OF_EMBEDDINGS, Fault, FaultOptions
+from lab.script.schedule import Injection, Schedule
+from lab.script.steps import EMBEDDINGS, StepId
+from lab.script.tools import TOOL_FAULTS
+
+NAMES = tuple(name for name in {**KINDS, **TOOL_FAULTS, KILL: ""} if name != "status")
+_SLOW = ("hang", "stall")  # each costs a whole timeout
+_CUT_LATE_TOO = ("truncate", "stream_eof")
+_ASK_FOR_A_WAIT = ("rate_limit", "server_error", "overloaded")
+_MOST_LISTED = 200_000  # combinations of classes that are worth holding at once
+
+
+def check_names(names: Iterable[str]) -> None:
+    for name in names:
+        if name not in NAMES:
+            raise LabError(unknown("fault", name, NAMES))
+
+
+def kind_of(injection: Injection) -> str:
+    """Its name, and the branch or tool that it meets: what outlasts a change to the turns."""
+    step = injection.step
+    return f"{step.tool or step.branch}:{injection.fault.name}".removeprefix(":")
+
+
+def without_waits(schedule: Schedule) -> Schedule:
+    """Errors ask for no wait, so that a client that obeys them loses no time."""
+
+    def hurried(name: str, options: FaultOptions) -> Fault:
+        is_free = name in _ASK_FOR_A_WAIT and options.retry_after is None
+        return Fault(name, replace(options, retry_after=0) if is_free else options)
+
+    return Schedule(tuple(Injection(step, hurried(*fault)) for step, fault in schedule.injections))
+
+
+def steps_of(first: Ledger, second: Ledger) -> dict[StepId, Step]:
+    """The steps of two reference runs, in the first one's order, with callers told apart."""
+    once, twice = ({each.step for each in run.steps if each.step} for run in (first, second))
+    unsteady = {step.for_any_caller for step in once ^ twice}
+    callers = Counter(step.for_any_caller for step in once if step.for_any_caller not in unsteady)
+    found: dict[StepId, Step] = {}
+    for each in first.steps:
+        if step := each.step:
+            found.setdefault(
+                step if callers[step.for_any_caller] > 1 else step.for_any_caller, each
+            )
+    return found
+
+
+def singles(steps: dict[StepId, Step], only: Collection[str], can_resume: bool) -> list[Injection]:
+    wanted = [name for name in NAMES if name in only or not (only or name in _SLOW)]
+    return [
+        Injection(step_id, fault)
+        for step_id, step in steps.items()
+        for name in wanted
+        if (can_resume if name == KILL else True) and _can_meet(step, name)
+        for fault in _forms(name, step)
+    ]
+
+
+def _forms(name: str, step: Step) -> Iterator[Fault]:
+    yield Fault(name)
+    if Fault(name).group == "status" and not Fault(name).is_persistent:
+        yield Fault(name, FaultOptions(times="always"))
+    if name in _CUT_LATE_TOO and isinstance(step, ModelRequest) and step.turn.reply.calls:
+        yield Fault(name, FaultOptions(after=_all_but_the_closing(step.turn.reply)))
+
+
+def _all_but_the_closing(reply: Reply) -> int:
+    """A cut that leaves every value complete, so that a repair succeeds and can be seen."""
+    written = reply.text + "".join(call.arguments for call in reply.calls)
+    return max(len(written) - (2 if written.endswith('"}') else 1), 0)
+
+
+def _can_meet(step: Step, name: str) -> bool:
+    if name == KILL:
+        return isinstance(step, ModelRequest) or step.ran
+    if isinstance(step, ToolExecution):
+        return name in (OF_EMBEDDINGS if step.step.tool == EMBEDDINGS else TOOL_FAULTS)
+    dialect, request, calls = DIALECTS[step.dialect], step.parsed, step.turn.reply.calls
+    if name not in KINDS or (name == "duplicate_ids" and len(calls) < 2):
+        return False
+    with contextlib.suppress(ScriptError):
+        delivery.check_expressible(Fault(name), dialect, request, bool(calls))
+        if not KINDS[name].alter:
+            return True
+        reply, usage, _ = final_reply.finish(dialect, request, step.turn, 0, Fault(name))
+        stamped = StampedReply(reply, usage, step.turn.stamp, name)
+        delivery.rendered(dialect, request, stamped, Fault(name))
+        if name != "refusal":
+            return True
+        # In some dialects a refusal is text that ends normally, just as an answer is.
+        body = as_object(loads(dialect.render_response(request, stamped)))
+        return dialect.parse_response(body).reply.finish != "stop"
+    return False
+
+
+class Behaviour(NamedTuple):
+    """How a run ended, and which steps it took, whatever their order."""
+
+    claims_success: bool
+    visits: frozenset[tuple[tuple[StepId, bool], int]]  # with whether each ran or was a repeat
+
+    @classmethod
+    def of(cls, run: Ledger) -> "Behaviour":
+        visits = Counter(
+            (
+                each.step.for_any_caller,
+                each.is_repeat if isinstance(each, ModelRequest) else each.ran,
+            )
+            for each in run.steps
+            if each.step
+        )
+        return cls(run.claims_success, frozenset(visits.items()))
+
+    def visits_to(self, step: StepId) -> int:
+        return sum(times for (each, _), times in self.visits if each == step.for_any_caller)
+
+
+class Combinations:
+    """All of them if they fit, or else a sample that is spread over what each fault did alone."""
+
+    def __init__(
+        self, steps: Iterable[StepId], alone: Mapping[Injection, Behaviour | None]
+    ) -> None:
+        """A fault has no behaviour if it breaks a rule: whatever is added shrinks back to it."""
+        self._positions = {step: index for index, step in enumerate(steps)}
+        self._alone = alone
+
+    def chosen(self, depth: int, most: int, seed: int) -> list[Schedule]:
+        sizes = range(2, depth + 1)
+        if sum(math.comb(len(self._alone) + size - 1, size) for size in sizes) <= most:
+            every = (each for size in sizes for each in itertools.product(self._alone, repeat=size))
+            if len(fitting := list(filter(self._is_in_order, every))) <= most:
+                return list(map(Schedule, fitting))
+        chosen: dict[Schedule, None] = {}
+        for schedule in itertools.islice(self._drawn(sizes, random.Random(seed)), 100 * most):
+            chosen[schedule] = None
+            if len(chosen) == most:
+                break
+        return list(chosen)
+
+    def _drawn(self, sizes: range, dice: random.Random) -> Iterator[Schedule]:
+        """Round after round, a schedule for each sequence of classes that can come about."""
+        alike: defaultdict[object, list[Injection]] = defaultdict(list)
+        for each, behaviour in self._alone.items():
+            if behaviour:
+                alike[each.step, behaviour].append(each)
+        classes, sequences = list(alike.values()), []
+        for size in sizes:
+            every: Iterable[Sequence[list[Injection]]] = itertools.product(classes, repeat=size)
+            if len(classes) ** size > _MOST_LISTED:
+                drawn = (dice.choices(classes, k=size) for _ in range(_MOST_LISTED // len(sizes)))
+                every = (sorted(e, key=lambda kinds: self._positions[kinds[0].step]) for e in drawn)
+            sequences += [each for each in every if self._can_happen([kinds[0] for kinds in each])]
+        while sequences:
+            dice.shuffle(sequences)
+            yield from (Schedule(tuple(map(dice.choice, each))) for each in sequences)
+
+    def _is_in_order(self, injections: Sequence[Injection]) -> bool:
+        """Faults at one step meet its attempts in turn, so only there does their order count."""
+        return all(
+            self._positions[a.step] < self._positions[b.step]
+            or (a.step == b.step and not a.fault.is_persistent)
+            for a, b in itertools.pairwise(injections)
+        )
+
+    def _can_happen(self, injections: Sequence[Injection]) -> bool:
+        """Whether the agent, after each fault alone, came to the step of the next."""
+        return self._is_in_order(injections) and all(
+            (behaviour := self._alone[a]) and behaviour.visits_to(b.step) > (a.step == b.step)
+            for a, b in itertools.pairwise(injections)
+        )

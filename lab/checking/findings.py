@@ -1,0 +1,78 @@
+"""A finding: what a rule or a probe says of an agent. Its identity is data, and words follow."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from lab.trace.format.events import Event
+
+Verdict = Literal["pass", "warn", "fail", "inconclusive", "skipped"]
+
+
+class Cause(NamedTuple):
+    """One way of breaking a rule. Files hold its code, so the words can change."""
+
+    code: str
+    words: str = ""
+    released_words: str = ""  # if others were released: format 1 baselines and `--json` hold them
+
+
+class Identity(NamedTuple):
+    """The same for all the schedules that show one bug."""
+
+    rule: str
+    code: str
+    subject: str
+
+
+@dataclass
+class Finding:
+    verdict: Verdict
+    detail: str  # what the agent did
+    kind: Cause = Cause("")
+    subject: str = ""  # the tool, or the API's error
+    rule: str = ""  # or the probe
+    advice: str = ""
+    faults: list[str] = field(default_factory=list)  # the least schedule that shows it
+    faults_in_words: str = ""
+    shown_by: list[str] = field(default_factory=list)  # every single fault that does
+    case: str | None = None  # the file that keeps it
+    trace: str | None = None
+    reproduce: str = ""
+    is_known: bool = False  # it is in the baseline
+    note: str = ""
+    output: str = field(default="", repr=False)  # what the agent printed
+    events: list[Event] = field(default_factory=list, repr=False)
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.rule, self.kind.code, self.subject)
+
+    @property
+    def cause(self) -> str:
+        return _joined(self.kind.released_words or self.kind.words, self.subject)
+
+    @property
+    def name(self) -> str:
+        """As programs know it, from `--json` and JUnit."""
+        return _joined(self.rule, self.cause)
+
+    @property
+    def title(self) -> str:
+        return _joined(self.rule, self.kind.words, self.subject)
+
+    def lines(self) -> dict[str, str]:
+        lines = {
+            "Fault": self.faults_in_words,
+            "Agent": f"{self.detail.removesuffix('.')}. {self.note}".strip(),
+            "Fix": self.advice,
+            "See": f"lab show {self.trace}" if self.trace else "",
+            "Again": self.reproduce,
+        }
+        return {label: text for label, text in lines.items() if text}
+
+    def __str__(self) -> str:
+        return "\n".join([self.title, *(f"  {k}: {text}" for k, text in self.lines().items())])
+
+
+def _joined(*parts: str) -> str:
+    return ": ".join(filter(None, parts))

@@ -1,0 +1,154 @@
+"""The ledger: all that was seen of one run of an agent, as plain values. Rules read only this."""
+
+from dataclasses import dataclass, field
+from decimal import Decimal
+from functools import cached_property
+from typing import NamedTuple
+
+from lab.conversation import Call, Conversation, Reply
+from lab.dialects.wire import Request
+from lab.plumbing.process import Exit
+from lab.script.model import normal
+from lab.script.respond import ScriptedTurn
+from lab.script.steps import StepId
+from lab.script.turns import Found
+from lab.trace.format.events import Event
+
+CallKey = tuple[str, str]
+
+
+def key_of(call: Call) -> CallKey:
+    """The same for two calls that differ only in their ids, or in how their JSON is laid out."""
+    return call.name, normal(call.arguments or "{}")
+
+
+@dataclass(eq=False)
+class ToolExecution:
+    """A call that reached a tool that the lab sees, or a request for embeddings."""
+
+    step: StepId
+    call: Call
+    fault: str = ""
+    ran: bool = True  # it had its effect
+    must_not_repeat: bool = False
+
+
+@dataclass(eq=False)
+class ModelCall:
+    """One call of one reply, and what the agent did with it."""
+
+    intended: Call  # as the script has it
+    sent: Call | None  # as it went out, if any of it did
+    is_repeat: bool = False  # the model makes it for the second time
+    shares_id: bool = False
+    executions: list[ToolExecution] = field(default_factory=list)
+
+    @cached_property
+    def key(self) -> CallKey:
+        return key_of(self.intended)
+
+    @cached_property
+    def is_intact(self) -> bool:
+        return self.sent is not None and key_of(self.sent) == self.key
+
+    @property
+    def is_broken(self) -> bool:
+        """It went out cut off or malformed."""
+        return self.sent is not None and not self.is_intact
+
+    @property
+    def ran(self) -> bool:
+        return any(each.ran for each in self.executions)
+
+
+class ToolResult(NamedTuple):
+    """What a request holds for one call of the reply that it goes on from."""
+
+    call: ModelCall
+    text: str | None
+    is_echoed: bool = True  # the agent kept the call in its transcript
+
+
+@dataclass(eq=False)
+class ModelRequest:
+    """A request for a reply. It has no `step` if it was refused, or the script had no turn."""
+
+    step: StepId | None = None
+    turn: ScriptedTurn = field(
+        default_factory=lambda: ScriptedTurn(-1, -1, Reply(), (), None, Found(-1))
+    )
+    fault: str = ""
+    sent: Reply | None = None  # what went out, if anything that could be read
+    is_complete: bool = False  # the agent got all of the script's reply
+    calls: list[ModelCall] = field(default_factory=list)
+    results: list[ToolResult] = field(default_factory=list)
+    refusal: str = ""  # why the real API would not take it
+    inexpressible: str = ""  # why its dialect could not give it the fault
+    parsed: Request = field(default_factory=lambda: Request(Conversation(()), False, []))
+    body: bytes = b""
+    path: str = ""
+    dialect: str = "chat"
+    time: float = 0
+    input_tokens: int = 0
+    cost: Decimal = Decimal(0)
+
+    @property
+    def conversation(self) -> Conversation:
+        return self.parsed.conversation
+
+    @property
+    def is_repeat(self) -> bool:
+        """The model says again what a fault had corrupted."""
+        return self.turn.again > 0
+
+
+Step = ModelRequest | ToolExecution
+
+
+@dataclass
+class Ledger:
+    exit: Exit
+    steps: list[Step]
+    errors: list[str] = field(default_factory=list)  # the lab's own, such as a script that ran out
+    warnings: list[str] = field(default_factory=list)
+    is_runaway: bool = False  # it was stopped while it kept asking
+    check: Exit | None = None
+    unfired: list[str] = field(default_factory=list)  # the schedule's faults that it never met
+    events: list[Event] = field(default_factory=list)  # masked, and only if they were asked for
+
+    @cached_property
+    def requests(self) -> list[ModelRequest]:
+        return [step for step in self.steps if isinstance(step, ModelRequest)]
+
+    @cached_property
+    def effects(self) -> list[ToolExecution]:
+        return [step for step in self.steps if isinstance(step, ToolExecution) and step.ran]
+
+    @property
+    def calls(self) -> list[ModelCall]:
+        return [call for request in self.requests for call in request.calls]
+
+    @property
+    def results(self) -> list[ToolResult]:
+        return [result for request in self.requests for result in request.results]
+
+    @property
+    def faults(self) -> list[str]:
+        return [step.fault for step in self.steps if step.fault]
+
+    @property
+    def refusal(self) -> str:
+        return next((request.refusal for request in self.requests if request.refusal), "")
+
+    @property
+    def claims_success(self) -> bool:
+        return self.exit.code == 0 and not self.exit.stopped
+
+    @property
+    def ending(self) -> str:
+        stopped = self.exit.stopped
+        return f"was stopped, as {stopped}" if stopped else f"exited {self.exit.code}"
+
+    @property
+    def output(self) -> str:
+        return "\n".join(filter(None, (self.exit.stdout.strip(), self.exit.stderr.strip())))

@@ -1,0 +1,185 @@
+"""Listens to a scripted source, and ties each result and each execution to its call."""
+
+import contextlib
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from lab.checking.ledger import (
+    CallKey,
+    ModelCall,
+    ModelRequest,
+    Step,
+    ToolExecution,
+    ToolResult,
+    key_of,
+)
+from lab.conversation import Call, Message
+from lab.dialects.wire import Request
+from lab.errors import ScriptError, clip
+from lab.provider import delivery
+from lab.provider.seams import ReplyRecord
+from lab.script import turns
+from lab.script.faults import KILL
+from lab.script.model import Script
+from lab.script.respond import ScriptedTurn, branch_for
+from lab.script.steps import StepId, caller_of
+from lab.trace.format.events import McpCall
+from lab.trace.views import tool_calls
+
+Messages = tuple[Message, ...]
+
+
+class Position(NamedTuple):
+    """Where a request stands in the script, given what this run has been served."""
+
+    history: Messages  # the messages that its turn is found from
+    clues: turns.Clues
+    earlier: ModelRequest | None  # the one whose reply it goes on from
+    results: list[ToolResult]
+
+
+class LedgerWriter:
+    def __init__(self, script: Script) -> None:
+        self.script = script
+        self.steps: list[Step] = []
+        self.repeats: dict[Messages, ScriptedTurn] = {}  # by the history that got one
+        self.wants_kill = False  # the runner ends the agent, and clears it
+        self._served: defaultdict[tuple[int, int], list[ModelRequest]] = defaultdict(list)
+        self._latest: dict[tuple[int, str], ModelRequest] = {}  # by branch and caller
+        self._turns_calling: defaultdict[tuple[int, tuple[CallKey, ...]], list[int]]
+        self._turns_calling = defaultdict(list)
+
+    def on_reply(self, record: ReplyRecord) -> None:
+        if record.refusal and record.refusal.is_negotiation:
+            return
+        route, response = record.http.route, record.response
+        entry = ModelRequest(
+            refusal=clip(record.refusal.message, 300) if record.refusal else "",
+            body=record.http.data,
+            path=route.path,
+            dialect=route.dialect.name,
+            time=time.monotonic(),
+            input_tokens=record.input_tokens,
+        )
+        if record.error and record.error.code == "lab_cannot_express":
+            entry.inexpressible = str(record.error)
+        if response and response.usage and response.charge:
+            entry.cost = response.charge(response.usage).usd
+        if record.request:
+            entry.parsed = record.request
+            with contextlib.suppress(ScriptError):  # no branch takes it
+                entry.results = self.locate(record.request).results
+        if record.turn and record.step:
+            self._add_reply(entry, record, record.turn, record.step)
+        self.steps.append(entry)
+        self.wants_kill |= entry.fault == KILL
+
+    def _add_reply(
+        self, entry: ModelRequest, record: ReplyRecord, turn: ScriptedTurn, step: StepId
+    ) -> None:
+        fault = record.fault
+        entry.step, entry.turn, entry.fault = step, turn, fault.name if fault else ""
+        entry.is_complete = not fault or fault.keeps_the_reply
+        if turn.again:
+            self.repeats[entry.conversation.messages] = turn
+        is_unreadable = entry.fault in delivery.CUTS and not entry.parsed.stream
+        if record.sent is None or is_unreadable:
+            return
+        entry.sent, shares_id = record.sent, entry.fault == "duplicate_ids"
+        sent = iter(record.sent.calls)
+        entry.calls = [
+            ModelCall(call, next(sent, None), entry.is_repeat, shares_id)
+            for call in turn.reply.calls
+        ]
+        self._served[turn.branch, turn.turn].append(entry)
+        self._latest.pop((turn.branch, step.caller), None)  # so that the newest stands last
+        self._latest[turn.branch, step.caller] = entry
+        if entry.is_complete and entry.calls:
+            keys = tuple(call.key for call in entry.calls)
+            self._turns_calling[turn.branch, keys].append(turn.turn)
+
+    def on_tool_call(self, step: StepId, call: McpCall) -> None:
+        tool = self.script.tools.get(call.name)
+        execution = ToolExecution(step, Call(call.name, call.arguments), call.fault, call.ran)
+        execution.must_not_repeat = bool(tool and tool.must_not_repeat)
+        key, newest = key_of(execution.call), reversed(self._latest.values())
+        named = [c for each in newest for c in each.calls if c.sent and c.key[0] == call.name]
+        # The agent may have changed the arguments, or run the call before.
+        if named := [each for each in named if each.key == key or not each.ran]:
+            min(named, key=lambda each: (each.key != key, each.ran)).executions.append(execution)
+        self.steps.append(execution)
+        self.wants_kill |= call.fault == KILL
+
+    def locate(self, request: Request) -> Position:
+        """Raises ScriptError if no branch takes the request."""
+        messages = request.conversation.messages
+        branch = branch_for(self.script, request.conversation)[0]
+        clues = turns.Clues(request.has_prefill, self._was_cut)
+        history = self._without_repeated_replies(messages)
+        turn = turns.find(self.script, branch, history, clues).turn
+        if stamped := self._stamped_again(history, branch, turn):
+            history, turn = stamped, turns.find(self.script, branch, stamped, clues).turn
+        if _last_reply(messages) < 0:
+            return Position(history, clues, None, [])
+        caller = caller_of(messages)
+        earlier = self._latest.get((branch, caller))
+        if not (self.script.branches and self.script.branches[branch].by_arrival):
+            served = reversed(self._served[branch, turn - 1])
+            earlier = max(
+                served, key=lambda e: bool(e.step and e.step.caller == caller), default=None
+            )
+        return Position(
+            history, clues, earlier, list(_results(earlier, messages)) if earlier else []
+        )
+
+    def _was_cut(self, branch: int, turn: int) -> bool:
+        return any(each.fault for each in self._served[branch, turn])
+
+    def _without_repeated_replies(self, messages: Messages) -> Messages:
+        """A corrupted reply that the model then gave again would count as a turn of its own."""
+        dropped = {
+            _last_reply(earlier)
+            for earlier in self.repeats
+            if len(messages) > len(earlier) and messages[: len(earlier)] == earlier
+        }
+        return tuple(m for i, m in enumerate(messages) if i not in dropped) if dropped else messages
+
+    def _stamped_again(self, history: Messages, branch: int, turn: int) -> Messages | None:
+        """A history whose calls have lost the lab's ids could start the script again."""
+        places = reversed(range(len(history) if self._turns_calling else 0))
+        at = next((index for index in places if history[index].calls), None)
+        if at is None:
+            return None
+        said_at = self._turns_calling.get((branch, tuple(map(key_of, history[at].calls))))
+        if not said_at or turn > said_at[0]:
+            return None
+        stamped = replace(history[at], id=turns.stamp(branch, said_at[-1]))
+        return (*history[:at], stamped, *history[at + 1 :])
+
+
+def _last_reply(messages: Sequence[Message], before: int | None = None) -> int:
+    places = reversed(range(len(messages) if before is None else before))
+    return next((index for index in places if messages[index].role == "assistant"), -1)
+
+
+def _results(earlier: ModelRequest, messages: Messages) -> Iterator[ToolResult]:
+    made, start = Counter(call.key for call in earlier.calls), _last_reply(messages)
+    # Some agents send each call as a message of its own, with its result after it.
+    while (before := _last_reply(messages, start)) >= 0 and messages[before].calls:
+        if Counter(key_of(call) for each in messages[before:] for call in each.calls) - made:
+            break
+        start = before
+    echoed = [call for message in messages[start:] for call in message.calls]
+    results = dict(tool_calls.paired(echoed, messages[start:]))
+    waiting = dict(enumerate(map(key_of, echoed)))
+    for index, call in enumerate(earlier.calls):
+        same = (at for at, key in waiting.items() if key == call.key)
+        altered = (at for at, key in waiting.items() if key[0] == call.key[0] and key not in made)
+        in_place = [index] if index in waiting and len(echoed) == len(earlier.calls) else []
+        position = next(iter([*same, *altered, *in_place]), -1)
+        is_echoed = waiting.pop(position, None) is not None
+        yield ToolResult(call, results[position].text if position in results else None, is_echoed)

@@ -1,0 +1,1 @@
+"""Each runner turns the plan of a run into its ledger."""

@@ -1,0 +1,111 @@
+"""Runs a Python function as the agent, in this process, for `llm.explore`."""
+
+import asyncio
+import contextlib
+import ctypes
+import functools
+import inspect
+import threading
+import time
+import traceback
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+
+from lab.checking.ledger import Ledger
+from lab.checking.runners.run import Run, Runner, RunPlan
+from lab.plumbing import threads
+from lab.plumbing.process import Exit
+from lab.provider.scope import Scope
+
+Function = Callable[..., object]
+_WATCH_EVERY = 0.02
+_SECONDS_TO_UNWIND = 1
+
+
+class _Stopped(BaseException):
+    """Raised in an agent that will not end. It is no Exception, so that no retry catches it."""
+
+
+def runner(
+    agent: Function,
+    check: Function | None,
+    timeout: float,
+    serving: Callable[[Scope], contextlib.AbstractContextManager[None]],
+    vendors: tuple[str, ...],
+) -> Runner:
+    parameters = inspect.signature(check).parameters.values() if check else ()
+    takes_error = any(each.default is each.empty for each in parameters)
+
+    def run_once(plan: RunPlan) -> Ledger:
+        run = Run(plan, vendors)
+        with serving(run.scope):
+            ended, error = _watched(agent, run, timeout)
+            run.scope.end()
+            checked = _called(check, *[error] if takes_error else ())[0] if check else None
+        return run.ledger(ended, checked)
+
+    def run_all(plans: Iterable[RunPlan]) -> Iterator[Ledger]:
+        for plan in plans:  # an async agent needs a loop of its own for each run
+            work = functools.partial(run_once, plan)
+            yield threads.start(work).result() if _is_in_a_loop() else work()
+
+    return run_all
+
+
+def _is_in_a_loop() -> bool:
+    try:
+        return bool(asyncio.get_running_loop())
+    except RuntimeError:
+        return False
+
+
+def _called(function: Function, *arguments: object) -> tuple[Exit, BaseException | None]:
+    """As if it were a program: an exception is a non-zero exit."""
+    began = time.monotonic()
+    try:
+        if inspect.isawaitable(value := function(*arguments)):
+            _awaited(value)
+    except (KeyboardInterrupt, _Stopped):
+        raise
+    except BaseException as error:
+        if not (isinstance(error, SystemExit) and not error.code):
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            first_line = f"{type(error).__name__}: {error}".partition("\n")[0]
+            words = f"{frame.filename}, line {frame.lineno}\n{first_line}"
+            return Exit(1, time.monotonic() - began, stderr=words), error
+    return Exit(0, time.monotonic() - began), None
+
+
+def _awaited(work: Awaitable[object]) -> None:
+    async def run() -> None:
+        await work
+
+    asyncio.run(run())
+
+
+def _watched(agent: Function, run: Run, timeout: float) -> tuple[Exit, BaseException | None]:
+    """Runs the agent on this thread. Another one raises `_Stopped` here if it goes on too long."""
+    deadline, here = time.monotonic() + timeout, ctypes.c_ulong(threading.get_ident())
+    ended, guard = threading.Event(), threading.Lock()
+
+    def watch() -> None:
+        while not ended.wait(_WATCH_EVERY):
+            if run.is_runaway or time.monotonic() > deadline:
+                with guard:
+                    if ended.is_set():
+                        return
+                    ctypes.pythonapi.PyThreadState_SetAsyncExc(here, ctypes.py_object(_Stopped))
+                run.scope.hang_up()  # a thread that waits for a reply would not notice
+                ended.wait(_SECONDS_TO_UNWIND)
+
+    try:
+        threads.start(watch)
+        try:
+            return _called(agent)
+        finally:
+            with guard:
+                ended.set()
+    except _Stopped as stopped:
+        why = "it kept asking" if run.is_runaway else f"it was still running after {timeout:g} s"
+        return Exit(1, timeout, why, timed_out=not run.is_runaway), stopped
+    finally:
+        ended.set()

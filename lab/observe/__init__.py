@@ -1,1 +1,0 @@
-"""What the audit and the explorer share: one runner, what it observes, and the rules."""
