@@ -117,6 +117,6 @@ class Driver:
         snapshot = events.Snapshot(digest=workspace.digest(self.workspace))
         if snapshot.digest == state.check.digest:
             folder = self.journal.folder
-            changed = starting_files.changed_files(folder, self.workspace, state)
+            changed = starting_files.changed_files(folder, self.workspace, state.changed)
             snapshot.record = str(checks.keep_record(state.check, self.workspace, folder, changed))
         return snapshot

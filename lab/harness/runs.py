@@ -6,7 +6,7 @@ import logging
 import os
 import secrets
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -136,8 +136,7 @@ class Harness:
         task = task.encode(errors="replace").decode()
         for warning in protection.unmatched(self._workspace, settings):
             _LOG.warning("lab warning: %s", warning)
-        async with servers.connected(self._mcp, cancel) as connections:
-            remote = servers.specs_of(connections.values(), self._tools)
+        async with self._connected(cancel) as (connections, remote):
             started = events.RunStarted(task=task, settings=settings, tools=(*self._specs, *remote))
             started.tariff = tariff if tariff.tiers or tariff.guess else None
             with contextlib.closing(self._journal(folder or new_folder(self._runs))) as log:
@@ -166,8 +165,7 @@ class Harness:
             log.load()
             root, was = log.fold.root, starting_files.read(log.folder)
             resuming.check_resumable(root, self._clock.now())
-            async with servers.connected(self._mcp, cancel) as connections:
-                remote = servers.specs_of(connections.values(), self._tools, root.tools.values())
+            async with self._connected(cancel, root.tools.values()) as (connections, remote):
                 declared = [*(each.spec for each in self._tools.values()), *remote]
                 place = starting_files.place_of(self._workspace, log.folder)
                 cap = root.settings.max_turns if max_turns is None else max_turns
@@ -184,6 +182,21 @@ class Harness:
                 return await self._drive(
                     log, connections, remote, [resume, *verdicts], trace, cancel
                 )
+
+    @contextlib.asynccontextmanager
+    async def _connected(
+        self, cancel: asyncio.Event | None, earlier: Iterable[ToolSpec] = ()
+    ) -> AsyncIterator[tuple[dict[str, "Connection"], list[ToolSpec]]]:
+        async with contextlib.AsyncExitStack() as stack:
+            connections = {}
+            for server in self._mcp:
+                from lab.harness.mcp.connection import Connection
+
+                connection = connections[server.name] = Connection(server)
+                stack.push_async_callback(connection.close)
+                await connection.open(cancel)
+            offers = [(each.server, each.tools) for each in connections.values()]
+            yield connections, servers.specs_of(offers, self._tools, earlier)
 
     async def _drive(
         self,
@@ -242,7 +255,7 @@ class Harness:
             finally:
                 credentials.in_force.reset(token)
         root = log.fold.root
-        changed = starting_files.changed_files(log.folder, self._workspace, root)
+        changed = starting_files.changed_files(log.folder, self._workspace, root.changed)
         return replace(root.result(), changed=changed)
 
 

@@ -1,13 +1,13 @@
 """Where a run's workspace is, and what it held at the start. Kept beside the journal."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
 
 from lab.errors import LabError
 from lab.harness import workspace
-from lab.harness.loop.state import State
 from lab.trace.format import files
 
 _NAME = "workspace.json"
@@ -38,8 +38,8 @@ def read(run_folder: Path) -> Baseline:
         raise LabError(f"{run_folder / _NAME} is damaged: {error}") from None
 
 
-def changed_files(run_folder: Path, root: Path, state: State) -> tuple[str, ...]:
+def changed_files(run_folder: Path, root: Path, written: Iterable[str]) -> tuple[str, ...]:
     """The files that differ from the start. With no baseline, those that write tools named."""
     before = read(run_folder).contents
-    names = state.changed if before is None else workspace.changed(before, workspace.contents(root))
+    names = written if before is None else workspace.changed(before, workspace.contents(root))
     return tuple(sorted(name.encode(errors="replace").decode() for name in names))

@@ -138,7 +138,7 @@ def passed_up(state: State, child: State, name: str) -> events.RunStopped | None
 
 
 def _delegate(state: State, pending: Pending, spec: ToolSpec, own: Settings) -> Action | StepChild:
-    child = pending.child
+    child = state.subagent
     if child and not child.stopped:
         return StepChild(child)
     if child and child.stopped and child.stopped.answer is not None:

@@ -2,14 +2,11 @@
 
 import enum
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypedDict
+from typing import TypedDict
 
 from lab.conversation import Call
 from lab.plumbing.jsontext import Object, as_object, canonical, dumps, loads_or
 from lab.trace.format import events
-
-if TYPE_CHECKING:
-    from lab.harness.loop.state import State
 
 
 class CallState(enum.Enum):
@@ -73,7 +70,6 @@ class Pending:
     tries: int = 0
     first_sent: float | None = None
     is_resend: bool = False  # sent again under its key, with the first outcome unknown
-    child: "State | None" = None  # the run of a sub-agent
     was_asked: bool = False  # then it needs approval, even if its tool no longer does
     is_approved: bool = False  # for this workspace, and the tool as it is declared now
     is_stranded: bool = False  # it was sent in another workspace, or under another declaration

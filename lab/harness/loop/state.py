@@ -65,6 +65,7 @@ class State:
     failures: int = 0
     not_before: float = 0
     pending: list[Pending] = field(default_factory=list)
+    subagent: "State | None" = None  # the run that the first pending call was handed to
     cache: dict[tuple[str, str], str] = field(default_factory=dict)
     changed: dict[str, str] = field(default_factory=dict)
     branch: str = ""
@@ -87,7 +88,7 @@ class State:
     def active(self) -> Iterator["State"]:
         """This run, and the descendants that it is waiting for."""
         yield self
-        if child := self.pending[0].child if self.pending else self.evaluator:
+        if child := self.subagent if self.pending else self.evaluator:
             yield from child.active()
 
     def operation_id(self, pending: Pending) -> str:
@@ -141,7 +142,7 @@ class Fold:
         if parent:
             parent.children += 1
             if parent.pending:
-                parent.pending[0].child = state
+                parent.subagent = state
             else:
                 parent.evaluator = state
 
@@ -261,6 +262,7 @@ def _apply_to_call(state: State, event: events.CallEvent) -> None:
             state.ending = ("failed", f"{event.name} failed for good: {event.message}")
         case events.ToolResult():
             state.pending.remove(pending)
+            state.subagent = None
             state.messages.append(Message("tool", event.result, call_id=event.call_id))
             if event.source == "tool" and state.tools[event.name].effect == "read":
                 state.cache[pending.cache_key] = event.result

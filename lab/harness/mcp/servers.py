@@ -1,15 +1,12 @@
 """The MCP servers of a run, and the tools that they become."""
 
-import asyncio
-import contextlib
 import hashlib
 import importlib.util
 import re
 import shlex
 from collections import Counter
-from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING
 
 from lab.dialects.client import is_tool_name
 from lab.errors import LabError
@@ -17,9 +14,6 @@ from lab.plumbing import network
 from lab.plumbing.jsontext import Object, as_object, as_text
 from lab.redaction.credentials import Secrets
 from lab.trace.format.settings import Effect, ToolSpec, as_stored
-
-if TYPE_CHECKING:
-    from lab.harness.mcp.connection import Connection
 
 _LONGEST_NAME = 64
 
@@ -73,26 +67,13 @@ def check(servers: Sequence[McpServer]) -> None:
         )
 
 
-@contextlib.asynccontextmanager
-async def connected(
-    servers: Sequence[McpServer], cancel: asyncio.Event | None
-) -> AsyncIterator[dict[str, "Connection"]]:
-    async with contextlib.AsyncExitStack() as stack:
-        connections = {}
-        for server in servers:
-            from lab.harness.mcp.connection import Connection
-
-            connection = connections[server.name] = Connection(server)
-            stack.push_async_callback(connection.close)
-            await connection.open(cancel)
-        yield connections
-
-
 def specs_of(
-    connections: Iterable["Connection"], taken: Collection[str], earlier: Iterable[ToolSpec] = ()
+    offers: Iterable[tuple[McpServer, Mapping[str, Object]]],
+    taken: Collection[str],
+    earlier: Iterable[ToolSpec] = (),
 ) -> list[ToolSpec]:
     """A tool keeps the name that it had `earlier` in the run, or else its own if it can."""
-    listed = {(each.server.name, name): each for each in connections for name in each.tools}
+    listed = {(each.name, name): (each, tools[name]) for each, tools in offers for name in tools}
     names = {(spec.server, spec.remote_name): spec.name for spec in earlier if spec.server}
     counts = Counter([*taken, *(name for _, name in listed)])
     for server, name in listed:
@@ -102,7 +83,7 @@ def specs_of(
         if (server, name) not in names:
             wanted = f"{server}_{name}" if counts[name] > 1 else name
             names[server, name] = _free_name(wanted, {*taken, *names.values()})
-    return [_spec(each.server, names[key], each.tools[key[1]]) for key, each in listed.items()]
+    return [_spec(each, names[key], tool) for key, (each, tool) in listed.items()]
 
 
 def _free_name(wanted: str, taken: Collection[str]) -> str:
