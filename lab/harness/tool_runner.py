@@ -18,13 +18,15 @@ from lab.harness.loop.actions import StartTool
 from lab.harness.loop.pending import Pending
 from lab.harness.loop.state import State
 from lab.harness.tools import execution, failures, still_running
-from lab.harness.tools.declaration import Tool, ToolContext
+from lab.harness.tools.declaration import Function, Tool, ToolContext
 from lab.plumbing import limits, threads
 from lab.trace.format import events
 
 if TYPE_CHECKING:
     from lab.harness.mcp.connection import Connection
     from lab.harness.mcp.remote_call import RemoteCall
+
+_SHORTEST_GRACE = 2  # seconds that a write gets to end, after its timeout
 
 
 @dataclass
@@ -47,9 +49,7 @@ class ToolRunner:
         if spec.agent or isinstance(action.event, events.ApprovalRequired):
             return action.event
         if pending.tries:
-            await self.clock.sleep(
-                min(settings.backoff * 2 ** (pending.tries - 1), settings.max_wait)
-            )
+            await self.clock.sleep(state.backoff(pending.tries - 1))
         if spec.server:
             try:
                 await self.servers[spec.server].open()
@@ -83,8 +83,7 @@ class ToolRunner:
                 if not isinstance(error, Exception | SystemExit):
                     raise
                 return pending.failure(*failures.classify(error, writes))
-        text = execution.as_text(value)
-        return events.ToolResult(**pending.about, result=text, source="tool")
+        return pending.result(execution.as_text(value), "tool")
 
     async def poll(self, state: State, pending: Pending) -> events.Event:
         self.journal.sync()  # no server can be asked for a handle that was lost
@@ -134,14 +133,30 @@ class ToolRunner:
         return event
 
     async def reconcile(self, state: State, pending: Pending) -> events.Event:
-        tool = self.tools[pending.call.name]
-
-        async def look_up() -> object:
-            assert tool.lookup
-            context = self._context(state, pending)
-            return await execution.call(tool, tool.lookup, pending.arguments, context)
-
-        found = await unknown_outcomes.reconcile(
-            state, pending, self.clock.now(), self.journal.folder, look_up if tool.lookup else None
-        )
+        if unknown_outcomes.is_key_valid(state, pending, self.clock.now()):
+            return events.Reconciled(**pending.about, finding="key_alive")
+        found: events.CallEvent = events.Reconciled(**pending.about, finding="no_way_to_tell")
+        if lookup := self.tools[pending.call.name].lookup:
+            with contextlib.suppress(Exception):  # a look-up that fails tells nothing
+                found = await self._look_up(state, pending, lookup)
         return self._finished(state, pending, found)
+
+    async def _look_up(self, state: State, pending: Pending, lookup: Function) -> events.CallEvent:
+        """Finding nothing is proof only if the write had ended before the look-up began."""
+        tool, operation = self.tools[pending.call.name], state.operation_id(pending)
+        timeout = state.tools[pending.call.name].timeout
+        grace = min(max(timeout or 0, _SHORTEST_GRACE), state.settings.max_wait)
+        for wait in (0, grace):
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(wait):
+                    while still_running.is_running(self.journal.folder, operation):
+                        await asyncio.sleep(0.01)
+            has_ended = not still_running.is_running(self.journal.folder, operation)
+            context = self._context(state, pending)
+            found = await execution.call(tool, lookup, pending.arguments, context)
+            if found is not None:
+                return pending.result(execution.as_text(found), "lookup")
+            if has_ended:
+                return events.Reconciled(**pending.about, finding="not_done")
+        detail = "it has not happened yet, but it is still running"
+        return events.Reconciled(**pending.about, finding="no_way_to_tell", detail=detail)

@@ -66,14 +66,12 @@ def _start_if_allowed(state: State, pending: Pending, spec: ToolSpec) -> Action:
     if (spec.approval or pending.was_asked) and not pending.is_approved:
         return _hold(state, pending)
     if state.settings.cache_reads and not spec.agent and pending.cache_key in state.cache:
-        return events.ToolResult(
-            **pending.about, result=state.cache[pending.cache_key], source="cache"
-        )
+        return pending.result(state.cache[pending.cache_key], "cache")
     return _start(state, pending, spec)
 
 
 def _said(pending: Pending, words: str, is_error: bool = False) -> events.ToolResult:
-    return events.ToolResult(**pending.about, result=words, source="harness", is_error=is_error)
+    return pending.result(words, "harness", is_error)
 
 
 def _error(state: State, pending: Pending, message: str) -> events.ToolResult:
@@ -142,7 +140,7 @@ def _delegate(state: State, pending: Pending, spec: ToolSpec, own: Settings) -> 
     if child and not child.stopped:
         return StepChild(child)
     if child and child.stopped and child.stopped.answer is not None:
-        return events.ToolResult(**pending.about, result=child.stopped.answer, source="harness")
+        return _said(pending, child.stopped.answer)
     if state.cancelled and not (child and child.pending):
         return _said(pending, "This call was cancelled before it finished.", is_error=True)
     if child is None or child.stopped is None:

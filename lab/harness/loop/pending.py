@@ -104,6 +104,11 @@ class Pending:
         questions = self.question.questions.values() if self.question else ()
         return any(self.answers[canonical(each)].get("action") != "accept" for each in questions)
 
+    def result(
+        self, text: str, source: events.ResultSource, is_error: bool = False
+    ) -> events.ToolResult:
+        return events.ToolResult(**self.about, result=text, source=source, is_error=is_error)
+
     def failure(self, kind: events.FailureKind, message: str) -> events.ToolFailure:
         return events.ToolFailure(**self.about, kind=kind, message=message)
 

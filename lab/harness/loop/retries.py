@@ -133,7 +133,7 @@ def _again(state: State, response: Response, cause: str) -> Retry | RunStopped:
         return RunStopped(status="interrupted", reason=f"no reply in {attempts} attempts: {cause}")
     wait = asked_wait(response)
     if wait is None:
-        wait = min(settings.backoff * 2 ** min(state.failures, 20), settings.max_wait)
+        wait = state.backoff(min(state.failures, 20))
     if wait > settings.max_wait:
         reason = (
             f"the provider asks for a wait of {wait:g} s, over {settings.max_wait:g} s: {cause}"

@@ -94,6 +94,9 @@ class State:
     def operation_id(self, pending: Pending) -> str:
         return f"{self.run_id}-{pending.turn}-{pending.position}"
 
+    def backoff(self, earlier_waits: int) -> float:
+        return min(self.settings.backoff * 2.0**earlier_waits, self.settings.max_wait)
+
     def result(self) -> Result:
         stopped, budget = self.stopped, self.settings.budget
         return Result(
