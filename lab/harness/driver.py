@@ -2,10 +2,9 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from lab.dialects.client import ROUTE
 from lab.harness import handoff, workspace
@@ -26,13 +25,9 @@ from lab.harness.loop.actions import (
 from lab.harness.loop.state import State
 from lab.harness.loop.step import StopCondition, step
 from lab.harness.tool_runner import ToolRunner
-from lab.harness.tools.declaration import Tool
 from lab.plumbing import jsontext
 from lab.trace.format import capture, events
 from lab.trace.format.delta import Differ
-
-if TYPE_CHECKING:
-    from lab.harness.mcp.connection import Connection
 
 
 @dataclass
@@ -40,17 +35,11 @@ class Driver:
     journal: Journal
     client: Client
     clock: Clock
-    tools: Mapping[str, Tool]
-    servers: Mapping[str, "Connection"]
+    runner: ToolRunner
     workspace: Path
     stop_when: Sequence[StopCondition]
-    before_recording: Callable[[events.Event], None]
+    record: Callable[[str, events.Event], None]
     differ: Differ = field(default_factory=Differ)
-
-    def __post_init__(self) -> None:
-        self._runner = ToolRunner(
-            self.journal, self.clock, self.tools, self.servers, self.workspace, self.record
-        )
 
     async def drive(self) -> None:
         """The loop. Resuming is no separate path: the state is whatever the journal says."""
@@ -58,23 +47,16 @@ class Driver:
         while not root.stopped:
             await self._perform(*step(root, self.stop_when))
 
-    def record(self, run_id: str, event: events.Event) -> None:
-        event.run_id = event.run_id or run_id
-        event.time = round(self.clock.now(), 6)
-        event.seq = len(self.journal.events)
-        self.before_recording(event)
-        self.journal.append(event)
-
     async def _perform(self, state: State, action: Action) -> None:
         match action:
             case CallModel():
                 event: events.Event = await self._call_model(state, action.body)
             case StartTool():
-                event = await self._runner.start(state, action)
+                event = await self.runner.start(state, action)
             case PollTask():
-                event = await self._runner.poll(state, action.pending)
+                event = await self.runner.poll(state, action.pending)
             case Reconcile():
-                event = await self._runner.reconcile(state, action.pending)
+                event = await self.runner.reconcile(state, action.pending)
             case WriteHandoff():
                 event = action.event
                 event.summary = f"{event.summary}\n\n{handoff.write(state, self.workspace)}".strip()

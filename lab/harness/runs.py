@@ -24,6 +24,7 @@ from lab.harness.journal import Journal
 from lab.harness.loop.state import Result
 from lab.harness.loop.step import StopCondition
 from lab.harness.mcp import servers
+from lab.harness.tool_runner import ToolRunner
 from lab.harness.tools.declaration import Tool
 from lab.redaction import credentials
 from lab.trace.format import events, files
@@ -217,33 +218,30 @@ class Harness:
             if trace:
                 files.write(Path(trace), journal.as_golden(masked))
 
-        def before_recording(event: events.Event) -> None:
+        def record(of_run: str, event: events.Event) -> None:
+            event.run_id = event.run_id or of_run
+            event.time = round(self._clock.now(), 6)
+            event.seq = len(log.events)
             # The traces come first: if one cannot be written, the run has not ended for good.
             if isinstance(event, events.RunStopped) and event.run_id == run_id:
                 export([*log.events, event])
             if self._on_event:
                 self._on_event(event)
+            log.append(event)
 
         async with self._client(self._base_url, self._api_key) as client:
             client.teach(redactor.secrets)
             for server in self._mcp:
                 server.teach(redactor.secrets)
+            tools = self._tools | {spec.name: Tool(spec) for spec in remote}
+            runner = ToolRunner(log, self._clock, tools, connections, self._workspace, record)
             driver = Driver(
-                log,
-                client,
-                self._clock,
-                self._tools | {spec.name: Tool(spec) for spec in remote},
-                connections,
-                self._workspace,
-                self._stop_when,
-                before_recording,
+                log, client, self._clock, runner, self._workspace, self._stop_when, record
             )
             for event in opening:
-                driver.record(run_id, event)
-            was, place = (
-                starting_files.read(log.folder),
-                starting_files.place_of(self._workspace, log.folder),
-            )
+                record(run_id, event)
+            was = starting_files.read(log.folder)
+            place = starting_files.place_of(self._workspace, log.folder)
             if was.place != place:
                 log.sync()  # the journal knows of the move first, so that no approval outlives it
                 starting_files.write(log.folder, replace(was, place=place))

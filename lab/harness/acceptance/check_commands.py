@@ -184,7 +184,7 @@ class _Reader:
                 with contextlib.suppress(OSError), path.open(errors="replace") as file:
                     text = file.read(_SCRIPT_BYTES)
                     if "\0" not in text:
-                        _Reader(self.root, self.found, self.folder, is_nested=True).read(text)
+                        replace(self, is_nested=True).read(text)
 
     def _module(self, dotted: str) -> None:
         if self.is_nested and not _NAMED_AS_A_CHECK.search(dotted):
@@ -210,8 +210,7 @@ class _Reader:
                 is_run = any(name in (each, f"pre{each}", f"post{each}") for each in operands)
                 if is_run and (self.folder, name) not in self.found.package_scripts:
                     self.found.package_scripts.add((self.folder, name))
-                    inner = _Reader(self.root, self.found, self.folder, is_nested=True)
-                    inner.read(as_text(command))
+                    replace(self, is_nested=True).read(as_text(command))
 
     def _make(self, arguments: list[str]) -> None:
         given = dict(pairwise(arguments))

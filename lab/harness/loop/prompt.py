@@ -14,27 +14,18 @@ SYSTEM = (
 )
 
 
-def transcript(state: State, recent: Sequence[Message] | None = None) -> tuple[Message, ...]:
+def conversation(state: State, recent: Sequence[Message] | None = None) -> Conversation:
     system = SYSTEM if state.settings.system is None else state.settings.system
     opening = [
         Message("system", system),
         Message("user", state.task),
         Message("user", state.summary),
     ]
-    return (*(m for m in opening if m.text), *(state.messages if recent is None else recent))
-
-
-def _conversation(state: State, recent: Sequence[Message] | None = None) -> Conversation:
+    messages = (*(m for m in opening if m.text), *(state.messages if recent is None else recent))
     tools = tuple(OfferedTool(t.name, t.description, dumps(t.schema)) for t in state.tools.values())
-    return Conversation(transcript(state, recent), tools, state.settings.model)
+    return Conversation(messages, tools, state.settings.model)
 
 
 def size(state: State, recent: Sequence[Message] | None = None) -> int:
     """Input tokens of the request, or of one that holds only `recent` after the task."""
-    return counting.input_tokens(_conversation(state, recent), client.ROUTE.dialect.counting)
-
-
-def request(state: State, max_tokens: int | None) -> Conversation:
-    conversation = _conversation(state)
-    conversation.max_tokens = max_tokens
-    return conversation
+    return counting.input_tokens(conversation(state, recent), client.ROUTE.dialect.counting)

@@ -41,5 +41,6 @@ def _decide(state: State, stop_when: Sequence[StopCondition]) -> Action | StepCh
         if why := condition([*state.lineage()][-1].result()):
             return RunStopped(status="interrupted", reason=limits.CUSTOM + why)
     caps = (limits.output_cap(state), state.settings.max_tokens)
-    conversation = prompt.request(state, min(filter(None, caps), default=None))
+    conversation = prompt.conversation(state)
+    conversation.max_tokens = min(filter(None, caps), default=None)
     return CallModel(conversation, state.settings.stream)

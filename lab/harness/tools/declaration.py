@@ -6,7 +6,7 @@ import threading
 import typing
 from asyncio import CancelledError
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -23,7 +23,6 @@ from lab.trace.format.settings import Effect, Settings, ToolSpec, as_stored
 
 Function = Callable[..., object]
 Seconds = float | timedelta | None
-_PATH = {"description": "A path inside the workspace.", "type": "string"}
 
 
 class ToolError(Exception):
@@ -64,7 +63,7 @@ class Tool:
     lookup: Function | None = None
     arguments: type[msgspec.Struct] = msgspec.Struct
     context_name: str = ""
-    children: Sequence["Tool"] = field(default=())
+    children: Sequence["Tool"] = ()
 
     def values(self, arguments: object, workspace: Path) -> dict[str, object]:
         """The arguments as the function takes them."""
@@ -191,7 +190,7 @@ def _seconds(length: Seconds) -> float | None:
 def _path_schema(kind: type) -> Object:
     if kind is not Path:
         raise NotImplementedError
-    return dict(_PATH)
+    return {"description": "A path inside the workspace.", "type": "string"}
 
 
 def _has_path(hint: object) -> bool:
