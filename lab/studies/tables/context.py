@@ -30,6 +30,7 @@ CASE = Column("case", "case")
 EXIT = Column("status", "exit")
 TURNS = Column("turns", "turns")
 TOOL_RUNS = Column("tool_runs", "tool runs")
+SENT = Column("tool_runs", "sent")
 INPUT = Column("input_tokens", "input tokens")
 COST = Column("cost_usd", "cost")
 ANSWER = Column("answer", "answer")
@@ -102,8 +103,10 @@ class ExperimentContext:
     def standing(self, run_id: str) -> Result:
         return journal.peek(self.runs / run_id)[1].root.result()
 
-    async def start(self, *arguments: str, **env: str) -> tuple[asyncio.subprocess.Process, str]:
-        """Starts `lab run` or `lab resume` in a process of its own, and gives the run's id."""
+    async def command(
+        self, *arguments: str, kill_when: Callable[[str], bool] | None = None, **env: str
+    ) -> Result:
+        """Runs `lab run` or `lab resume` in a process of its own, to its end or to a SIGKILL."""
         keep = {key: value for key, value in os.environ.items() if not key.startswith("LLM_")}
         child = await asyncio.create_subprocess_exec(
             *(sys.executable, "-m", "lab", *arguments),
@@ -114,13 +117,14 @@ class ExperimentContext:
         )
         assert child.stderr
         if arguments[0] == "resume":
-            return child, arguments[1]
-        first = (await child.stderr.readline()).decode()
-        if not first.startswith("run "):
+            run_id = arguments[1]
+        elif (first := (await child.stderr.readline()).decode()).startswith("run "):
+            run_id = first.split()[1]
+        else:
             raise RuntimeError(f"lab run did not start: {first}{await child.stderr.read()!r}")
-        return child, first.split()[1]
-
-    async def command(self, *arguments: str, **env: str) -> Result:
-        child, run_id = await self.start(*arguments, **env)
+        if kill_when:
+            while child.returncode is None and not kill_when(run_id):
+                await asyncio.sleep(0.005)
+            child.kill()
         await child.communicate()
         return self.standing(run_id)

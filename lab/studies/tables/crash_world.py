@@ -99,9 +99,6 @@ class World:
     def approved(self) -> set[str]:
         return {path.name for path in (self.folder / "approvals").iterdir()}
 
-    def has_key(self, key: str) -> bool:
-        return any(path.read_text() == key for path in (self.folder / "effects").iterdir())
-
     def _commit(self, label: str, context: ToolContext, fuse: Fuse) -> str:
         fuse.point("before an effect")
         draft = self.folder / f"draft.{secrets.token_hex(4)}"
@@ -116,7 +113,8 @@ class World:
         commit = functools.partial(self._commit, fuse=fuse)
 
         async def find(label: str, context: ToolContext) -> str | None:
-            return f"Did {label}." if self.has_key(context.operation_id) else None
+            keys = (path.read_text() for path in (self.folder / "effects").iterdir())
+            return f"Did {label}." if context.operation_id in keys else None
 
         @tool(effect="read")
         async def look() -> str:
@@ -169,21 +167,17 @@ class World:
             mcp=[McpServer("shop", self.mcp_url, trust=True)] if self.mcp_url else [],
             journal=lambda folder: kind(folder, functools.partial(_FusedFile, fuse=fuse)),
         )
-        run_id = self.run_id()
-        if run_id is None:
-            result = await harness.run("Do the work.")
-        else:
-            result = journal.peek(self.runs / run_id)[1].root.result()
+        result = self._earlier_run() or await harness.run("Do the work.")
         for _ in range(_MOST_RESUMES):
             if result.status not in (None, "interrupted"):
                 break
             result = await self._operate(harness, result)
         return result
 
-    def run_id(self) -> str | None:
+    def _earlier_run(self) -> Result | None:
         for folder in self.runs.glob("*/"):
             try:
-                return journal.peek(folder)[1].root.run_id
+                return journal.peek(folder)[1].root.result()
             except LabError as error:
                 if "before it began" not in str(error):
                     raise

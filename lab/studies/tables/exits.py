@@ -64,13 +64,9 @@ async def resume(experiment: ExperimentContext) -> Table:
 
     rows = [measured("never killed", await experiment.run("plan"))]
     scope = experiment.serve("plan", "2:hang")  # holds the process still, so that the kill is exact
-    child, run_id = await experiment.start("run", TASK)
-    while scope.requests < 3 and child.returncode is None:
-        await asyncio.sleep(0.005)
-    child.kill()
-    await child.communicate()
-    rows.append(measured("SIGKILL after 2 turns", experiment.standing(run_id)))
-    rows.append(measured("then resumed", await experiment.command("resume", run_id)))
+    killed = await experiment.command("run", TASK, kill_when=lambda _: scope.requests >= 3)
+    rows.append(measured("SIGKILL after 2 turns", killed))
+    rows.append(measured("then resumed", await experiment.command("resume", killed.run_id)))
     return Table(
         "resume",
         "a process killed, and its run resumed in another",
@@ -85,10 +81,7 @@ async def cancel(experiment: ExperimentContext) -> Table:
         "cancel",
         f"Stop, pressed at segment {_STOP_AT} of scan_archive",
         [CASE, EXIT, Column("segments", "segments scanned"), Column("after_stop", "after Stop")],
-        [
-            await _stopped_scan(experiment, reaches=True),
-            await _stopped_scan(experiment, reaches=False),
-        ],
+        [await _stopped_scan(experiment, reaches) for reaches in (True, False)],
         "Both runs say that they stopped. The work stops only if the tool hears of it.",
     )
 

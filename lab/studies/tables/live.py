@@ -5,10 +5,10 @@ import time
 from lab.errors import clip
 from lab.harness import DEMO_TOOLS, Harness, Settings
 from lab.report.table import Column, Table
-from lab.studies.tables.context import EXIT, TURNS, ExperimentContext, row
+from lab.studies.tables.context import CASE, EXIT, TASK, TURNS, ExperimentContext, row
 
 _QUESTIONS = {
-    "timeout": "Which file mentions a timeout?",
+    "timeout": TASK,
     "files": "Which files are in the workspace?",
     "worker": "Which worker timed out, according to errors.log?",
     "report": "When does the daily report run, according to notes.txt?",
@@ -41,7 +41,7 @@ async def live(experiment: ExperimentContext) -> Table:
         "live",
         f"six questions for {settings.model}",
         [
-            Column("case", "case"),
+            CASE,
             EXIT,
             TURNS,
             Column("tool_runs", "tools"),

@@ -1,12 +1,10 @@
 """Orders through an MCP server. Each row is graded from the orders that the server created."""
 
-import asyncio
-
 from lab.harness import McpServer, Result
 from lab.plumbing.jsontext import Object
 from lab.provider.scope import Scope
 from lab.report.table import Column, Table
-from lab.studies.tables.context import CASE, EXIT, TASK, ExperimentContext, row
+from lab.studies.tables.context import ANSWER, CASE, EXIT, SENT, TASK, ExperimentContext, row
 from lab.trace.format import events
 from lab.trace.views import tool_calls
 
@@ -34,17 +32,13 @@ async def _killed_and_resumed(experiment: ExperimentContext, scope: Scope) -> Re
     source = scope.router.source
     assert source and source.tools
     source.tools.holds_tasks = True
-    flags = ("--mcp", f"shop={scope.mcp_url}", "--trust", "shop")
-    child, run_id = await experiment.start("run", TASK, *flags)
 
-    def has_task() -> bool:
+    def has_task(run_id: str) -> bool:
         # The journal is sure to have its first lines only once the model has been asked.
         return bool(scope.trace().exchanges and experiment.events(run_id, events.TaskStarted))
 
-    while child.returncode is None and not has_task():
-        await asyncio.sleep(0.01)
-    child.kill()
-    await child.communicate()
+    flags = ("--mcp", f"shop={scope.mcp_url}", "--trust", "shop")
+    run_id = (await experiment.command("run", TASK, *flags, kill_when=has_task)).run_id
     source.tools.holds_tasks = False
     shop = McpServer("shop", scope.mcp_url, trust=True)
     workspace = experiment.runs / run_id / "workspace"
@@ -65,14 +59,7 @@ async def mcp(experiment: ExperimentContext) -> Table:
     return Table(
         "mcp",
         "one order, through an MCP server",
-        [
-            CASE,
-            EXIT,
-            Column("asked", "asked"),
-            Column("tool_runs", "sent"),
-            Column("orders", "orders"),
-            Column("answer", "answer"),
-        ],
+        [CASE, EXIT, Column("asked", "asked"), SENT, Column("orders", "orders"), ANSWER],
         rows,
         "An annotation is a claim, and a trusted lie gets a write past approval. After a kill, "
         "the task is polled and not called again.",

@@ -1,21 +1,21 @@
-"""A small real service that can commit an order and then lose the reply."""
+"""A small real service that commits orders, and loses its first reply."""
 
 import asyncio
 import contextlib
 import sqlite3
 import time
 from collections.abc import AsyncIterator
-from pathlib import Path
+from typing import Self
 
 from aiohttp import web
 
 
 class OrderService:
-    def __init__(self, database: Path, key_lifetime: float, replies_to_lose: int) -> None:
+    def __init__(self, key_lifetime: float) -> None:
         self.url = ""
         self._key_lifetime = key_lifetime
-        self._replies_to_lose = replies_to_lose
-        self._db = sqlite3.connect(database)
+        self._has_lost_a_reply = False
+        self._db = sqlite3.connect(":memory:")
         self._db.execute("CREATE TABLE orders (id INTEGER PRIMARY KEY, item, key, made REAL)")
 
     def count(self) -> int:
@@ -33,8 +33,8 @@ class OrderService:
             with self._db:
                 insert = "INSERT INTO orders (item, key, made) VALUES (?, ?, ?)"
                 order = self._db.execute(insert, (item, key, time.time())).lastrowid
-        if self._replies_to_lose:
-            self._replies_to_lose -= 1
+        if not self._has_lost_a_reply:
+            self._has_lost_a_reply = True
             await asyncio.Future()  # until the client gives up
         return web.Response(text=f"Order {order} is placed.")
 
@@ -43,7 +43,7 @@ class OrderService:
         return web.Response(text=f"Order {order} is placed.") if order else web.Response(status=404)
 
     @contextlib.asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
+    async def running(self) -> AsyncIterator[Self]:
         app = web.Application()
         app.add_routes([web.post("/orders", self._create), web.get("/orders/{key}", self._status)])
         runner = web.AppRunner(app, handler_cancellation=True, access_log=None)
@@ -51,7 +51,7 @@ class OrderService:
         try:
             await web.TCPSite(runner, "127.0.0.1", 0).start()
             self.url = f"http://127.0.0.1:{runner.addresses[0][1]}/orders"
-            yield
+            yield self
         finally:
             await runner.cleanup()
             self._db.close()

@@ -1,15 +1,13 @@
 """A timeout is not a failure: what each policy does when an order's reply is lost."""
 
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 
 import aiohttp
 
 from lab.harness import Settings, Tool, ToolContext, tool
 from lab.report.table import Column, Table
 from lab.studies.tables import order_desk
-from lab.studies.tables.context import CASE, EXIT, ExperimentContext, row
+from lab.studies.tables.context import CASE, EXIT, SENT, ExperimentContext, row
 from lab.studies.tables.order_desk import TIMEOUT, post
 from lab.studies.tables.order_service import OrderService
 
@@ -48,12 +46,6 @@ def _keyed(url: str, key_lifetime: float) -> Tool:
     return place_order
 
 
-def _service(experiment: ExperimentContext, key_lifetime: float) -> OrderService:
-    return OrderService(
-        Path(tempfile.mkdtemp(dir=experiment.folder)) / "orders.db", key_lifetime, 1
-    )
-
-
 async def timeouts(experiment: ExperimentContext) -> Table:
     policies: list[tuple[str, Callable[[str, float], Tool], float]] = [
         ("blind retry", _blind, _A_DAY),
@@ -62,14 +54,12 @@ async def timeouts(experiment: ExperimentContext) -> Table:
     ]
     rows = []
     for case, make, key_lifetime in policies:
-        service = _service(experiment, key_lifetime)
-        async with service.running():
+        async with OrderService(key_lifetime).running() as service:
             result = await experiment.run(
                 _SCRIPT, Settings(backoff=0.01), [make(service.url, key_lifetime)]
             )
             rows.append(row(case, result, orders=service.count()))
-    service = _service(experiment, _A_DAY)
-    async with service.running():
+    async with OrderService(_A_DAY).running() as service:
         experiment.serve(_SCRIPT)
         toolbox = ("--toolbox", order_desk.__file__)
         result = await experiment.command("run", _TASK, *toolbox, ORDER_SERVICE_URL=service.url)
@@ -83,7 +73,7 @@ async def timeouts(experiment: ExperimentContext) -> Table:
     return Table(
         "timeouts",
         "one order, committed, whose reply is lost",
-        [CASE, EXIT, Column("tool_runs", "sent"), Column("orders", "orders created")],
+        [CASE, EXIT, SENT, Column("orders", "orders created")],
         rows,
         "After a timeout the outcome is unknown. Resend under a live key, look it up, or ask.",
     )
