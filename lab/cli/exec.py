@@ -28,7 +28,7 @@ def execute(
 ) -> None:
     """Run any program against a script, then print its bill."""
     from lab.cli import foreground
-    from lab.provider.scope import Scope, Tracing
+    from lab.provider.scope import Scope
     from lab.provider.scripted import Options
     from lab.provider.server import Server
     from lab.script import load
@@ -38,12 +38,6 @@ def execute(
     options = Options(
         load.schedule(fault or (), chaos, seed), lenient, cache, strict, tuple(vendor or ())
     )
-    tracing = Tracing(
-        file=trace,
-        ignore=ignore or (),
-        redact=redact or (),
-        max_requests=max_requests,
-        report=flags.report,
-    )
+    tracing = foreground.tracing(trace, ignore, redact, max_requests)
     scope = Scope.of_scripts([script], options, tracing)
     raise typer.Exit(foreground.run_program(Server(), scope, command, timeout))

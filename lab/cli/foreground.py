@@ -4,21 +4,31 @@ import gc
 import signal
 import threading
 from collections import Counter
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
 
-from lab.cli.flags import log, say
+from lab.cli.flags import log, report, say
 from lab.dialects import vendors
 from lab.errors import LabError
 from lab.plumbing import process
-from lab.provider.scope import NO_REQUEST, Scope
+from lab.provider.scope import NO_REQUEST, Scope, Tracing
 from lab.provider.server import Server
 from lab.provider.trace_replacement import Verdict
 from lab.trace.format.exchanges import counted
 
 if TYPE_CHECKING:
     from lab.provider.control import Control
+
+
+def tracing(
+    file: Path | None, ignore: list[str] | None, redact: list[str] | None, limit: int | None
+) -> Tracing:
+    """What --trace, --ignore, --redact and --max-requests ask for."""
+    return Tracing(
+        file=file, ignore=ignore or (), redact=redact or (), max_requests=limit, report=report
+    )
 
 
 def serve_until_stopped(

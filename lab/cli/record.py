@@ -29,18 +29,12 @@ def record(
 ) -> None:
     """Record real traffic through a proxy."""
     from lab.cli import foreground
-    from lab.provider.scope import Scope, Tracing
+    from lab.provider.scope import Scope
     from lab.provider.server import Server
 
     usual_port = 0 if command else flags.PORT
     server = Server(host, usual_port if port is None else port)
-    tracing = Tracing(
-        file=trace,
-        ignore=ignore or (),
-        redact=redact or (),
-        max_requests=max_requests if command else None,
-        report=flags.report,
-    )
+    tracing = foreground.tracing(trace, ignore, redact, max_requests if command else None)
     scope = Scope.of_upstream(upstream, tracing)
     if command:
         raise typer.Exit(foreground.run_program(server, scope, command, timeout))

@@ -45,7 +45,7 @@ def replay(
     from lab.cli import foreground
     from lab.provider.proxied import Proxied
     from lab.provider.replayed import ReplayOptions
-    from lab.provider.scope import Scope, Tracing
+    from lab.provider.scope import Scope
     from lab.provider.server import Server
     from lab.script import load
 
@@ -60,13 +60,7 @@ def replay(
     code = 0
     for path in traces:
         if command:
-            tracing = Tracing(
-                file=path if update else None,
-                ignore=ignore or (),
-                redact=redact or (),
-                max_requests=max_requests,
-                report=flags.report,
-            )
+            tracing = foreground.tracing(path if update else None, ignore, redact, max_requests)
             scope = Scope.of_recording(
                 path, tracing, options, Proxied(upstream) if upstream else None
             )

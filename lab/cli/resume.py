@@ -1,6 +1,5 @@
 """`lab resume`."""
 
-import enum
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -8,11 +7,6 @@ from typer import Argument, Option
 
 from lab.cli import flags
 from lab.errors import LabError
-
-
-class Settlement(enum.StrEnum):
-    DONE = "done"
-    NOT_DONE = "not-done"
 
 
 def _cap(given: str | None) -> int | Literal["none"] | None:
@@ -26,7 +20,8 @@ def resume(
     approve: Annotated[bool, Option("--approve", help="Approve the waiting call.")] = False,
     reject: Annotated[str | None, Option(metavar="REASON", help="Reject the waiting call.")] = None,
     settle: Annotated[
-        Settlement | None, Option(help="Say whether a write of unknown outcome happened.")
+        Literal["done", "not-done"] | None,
+        Option(help="Say whether a write of unknown outcome happened."),
     ] = None,
     answer: Annotated[
         str | None, Option(metavar="JSON", help="Answer an MCP server's question, by its fields.")
@@ -58,7 +53,7 @@ def resume(
             run_id,
             approve=approve,
             reject=reject,
-            settle=settle.value if settle else None,
+            settle=settle,
             answer=fields,
             message=message,
             max_turns=_cap(max_turns),

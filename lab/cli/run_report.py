@@ -6,10 +6,7 @@ from pathlib import Path
 from lab.billing.prices import dollars
 from lab.cli.flags import log, say, say_json
 from lab.errors import clip
-from lab.harness import (
-    Result,
-    journal,
-)
+from lab.harness import Result, journal
 from lab.harness.loop.pending import CallState
 from lab.harness.loop.state import RESUMABLE
 from lab.trace.format import events

@@ -13,7 +13,6 @@ from pathlib import Path
 import typer
 from msgspec.structs import replace
 
-from lab.billing.prices import of_model, today
 from lab.cli import run_config, run_report
 from lab.cli.flags import log
 from lab.cli.run_config import RunConfig
@@ -51,10 +50,8 @@ def start(
         patience = 2 + script.latency.first_token + 2000 * script.latency.per_token
         idle_timeout = idle_timeout or (None if script.function else patience)
         settings = replace(settings, backoff=0.05)
-    elif settings.model != Settings().model:
-        tariff_now = of_model([settings.model], today())
-        if tariff_now.guess:
-            log(f"lab warning: {tariff_now.guess}")
+    elif guess := runs.tariff_of(settings).guess:
+        log(f"lab warning: {guess}")
     settings = replace(settings, idle_timeout=idle_timeout or settings.idle_timeout)
     with _provider(config, []) as scope:
         folder = runs.new_folder(root)

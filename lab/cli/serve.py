@@ -31,7 +31,7 @@ def serve(
     """Serve scripts. The first line on stdout is the base URL."""
     gc.disable()  # until it serves: looking for cycles would be a tenth of the start
     from lab.cli import foreground
-    from lab.provider.scope import Scope, Tracing
+    from lab.provider.scope import Scope
     from lab.provider.scripted import Options
     from lab.provider.server import Server
     from lab.script import load
@@ -47,7 +47,7 @@ def serve(
         from lab.provider.control import Control
 
         api = Control(server, options, redact or ())
-    tracing = Tracing(file=trace, redact=redact or (), max_requests=None, report=flags.report)
+    tracing = foreground.tracing(trace, ignore=None, redact=redact, limit=None)
     foreground.serve_until_stopped(
         server, Scope.of_scripts(scripts or ["plan"], options, tracing), strict, api
     )

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from lab.pytest_plugin.fixture import Fixture, Settings, Worker
+    from lab.pytest_plugin.fixture import Fixture, PluginSettings, Worker
 
 _SECTION = "looplab warnings"
 _OWN_FIXTURES = ("_pytest", "lab", "syrupy", "pytest_asyncio", "anyio", "xdist")  # ask no model
@@ -70,12 +70,12 @@ def pytest_configure(config: pytest.Config) -> None:
         config.add_cleanup(worker.point_at(worker.server.root, _settings(config)).undo)
 
 
-def _settings(config: pytest.Config) -> "Settings":
-    from lab.pytest_plugin.fixture import Settings
+def _settings(config: pytest.Config) -> "PluginSettings":
+    from lab.pytest_plugin.fixture import PluginSettings
 
     # Which of these has the options depends on how early the plugin was loaded.
     given = vars(config.known_args_namespace) | {k: v for k, v in vars(config.option).items() if v}
-    return Settings(
+    return PluginSettings(
         given.get("lab_record") or (),
         config.getini("lab_strict"),
         config.getini("lab_vendors"),

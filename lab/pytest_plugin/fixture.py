@@ -26,7 +26,7 @@ _NOTHING_CAME = (
 _WAITS_FOR_WORK = ("threading", "queue", "concurrent.futures.thread")
 
 
-class Settings(NamedTuple):
+class PluginSettings(NamedTuple):
     """From pytest's command line and configuration."""
 
     upstream: Sequence[str] = ()
@@ -66,12 +66,12 @@ class Worker:
         self._ended: Recent[str, _EndedTest] = Recent(limits.SCOPES)
         self._current: Fixture | None = None
 
-    def point_at(self, root: str, settings: Settings) -> environment.Applied:
+    def point_at(self, root: str, settings: PluginSettings) -> environment.Applied:
         # While recording, a client may be made before the test says what it wants.
         changes = environment.variables(root, checked(settings.vendors))
         return environment.Applied(changes | self.real_keys if settings.upstream else changes)
 
-    def begin(self, title: str, settings: Settings) -> "Fixture":
+    def begin(self, title: str, settings: PluginSettings) -> "Fixture":
         self._tests += 1
         self._current = Fixture(self, f"test-{self._tests}", title, settings)
         return self._current
@@ -93,7 +93,7 @@ class Worker:
 
 
 class Fixture(LLM):
-    def __init__(self, worker: Worker, name: str, title: str, settings: Settings) -> None:
+    def __init__(self, worker: Worker, name: str, title: str, settings: PluginSettings) -> None:
         super().__init__(worker.server, name, settings.strict)
         self._worker, self._title, self._settings = worker, title, settings
         self._threads = set(threading.enumerate())
