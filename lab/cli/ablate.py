@@ -33,7 +33,7 @@ def ablate(
         listed = {"failures": figures.failures(outcomes)} if failures else {}
         say_json({table.name: table.rows for table in made} | listed)
     elif failures:
-        flags.say(figures.failures_in_words(outcomes))
+        flags.say(figures.describe_failures(outcomes))
     else:
         for table in made:
             terminal.print_table(table)

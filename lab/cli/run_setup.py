@@ -47,8 +47,8 @@ def start(
         header, tariff = script_header(script), script.tariff_for(settings.model)
         task = task or script.task
         # A script answers at once, so there is no reason to wait as long as for a real model.
-        patience = 2 + script.latency.first_token + 2000 * script.latency.per_token
-        idle_timeout = idle_timeout or (None if script.function else patience)
+        script_timeout = 2 + script.latency.first_token + 2000 * script.latency.per_token
+        idle_timeout = idle_timeout or (None if script.function else script_timeout)
         settings = replace(settings, backoff=0.05)
     elif guess := runs.tariff_of(settings).guess:
         log(f"lab warning: {guess}")

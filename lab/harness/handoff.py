@@ -27,13 +27,13 @@ def write(state: State, root: Path) -> str:
         last = finished[-1]
         lines.append(f"Last command: {last.name} {clip(last.arguments)}")
         lines.append(f"Its result: {clip(results[last.id], 300)}")
-    waiting = [_in_words(each) for run in state.active() for each in run.pending]
+    waiting = [_describe(each) for run in state.active() for each in run.pending]
     lines.append(f"Pending operations: {'; '.join(waiting) or 'none'}")
     lines.append(f"Next step: {clip(plans[-1], 300) if plans else 'not stated'}")
     return "\n".join(lines)
 
 
-def _in_words(pending: Pending) -> str:
+def _describe(pending: Pending) -> str:
     may_have_run = pending.is_unknown or pending.is_running
     remark = "outcome unknown: do not repeat it" if may_have_run else "not run"
     return f"{pending.call.name} {clip(pending.call.arguments)} ({remark})"

@@ -16,7 +16,7 @@ from lab.trace.format import events, files
 NAME = "journal.jsonl"
 
 
-def _whole_lines(path: Path) -> tuple[bytes, int]:
+def _complete_lines(path: Path) -> tuple[bytes, int]:
     """The journal without a torn last line, and how many bytes that line had."""
     try:
         data = path.read_bytes()
@@ -43,7 +43,7 @@ def _folded(data: bytes, path: Path) -> tuple[list[events.Event], Fold]:
 
 
 def peek(folder: Path) -> tuple[list[events.Event], Fold]:
-    return _folded(_whole_lines(folder / NAME)[0], folder / NAME)
+    return _folded(_complete_lines(folder / NAME)[0], folder / NAME)
 
 
 class Journal:
@@ -69,7 +69,7 @@ class Journal:
 
     def load(self) -> None:
         path = self.folder / NAME
-        data, self.torn_bytes = _whole_lines(path)
+        data, self.torn_bytes = _complete_lines(path)
         self.events, self.fold = _folded(data, path)
         if self.torn_bytes:
             with files.writing(path):

@@ -143,7 +143,7 @@ class Harness:
             with contextlib.closing(self._journal(folder or new_folder(self._runs))) as log:
                 contents = workspace.contents(self._workspace) if settings.checks else None
                 place = starting_files.place_of(self._workspace, log.folder)
-                starting_files.write(log.folder, starting_files.Baseline(place, contents))
+                starting_files.write(log.folder, starting_files.StartingFiles(place, contents))
                 return await self._drive(log, connections, remote, [header, started], trace, cancel)
 
     async def resume(
@@ -222,7 +222,7 @@ class Harness:
             event.run_id = event.run_id or of_run
             event.time = round(self._clock.now(), 6)
             event.seq = len(log.events)
-            # The traces come first: if one cannot be written, the run has not ended for good.
+            # The traces come first: if one cannot be written, the run can still be resumed.
             if isinstance(event, events.RunStopped) and event.run_id == run_id:
                 export([*log.events, event])
             if self._on_event:

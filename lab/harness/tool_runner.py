@@ -119,9 +119,9 @@ class ToolRunner:
         earlier = state.messages[len(state.messages) - pending.position :]
         room = max(limits.RESULT_CHARACTERS - sum(len(m.text) for m in earlier), clipping.LEAST)
         if isinstance(event, events.ToolFailure):
-            event.message = clipping.in_words(event.message, room)
+            event.message = clipping.shorten(event.message, room)
         elif isinstance(event, events.ToolResult):
-            event.result = clipping.in_words(event.result, room)
+            event.result = clipping.shorten(event.result, room)
             if state.tools[pending.call.name].effect != "read":
                 given = self.tools[pending.call.name].paths_in(pending.arguments)
                 event.files = {

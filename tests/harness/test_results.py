@@ -78,8 +78,8 @@ async def test_a_result_too_large_for_the_context_is_clipped_in_words(testbed, l
 
 
 def test_a_result_that_fits_is_left_whole():
-    assert clipping.in_words("x" * 2000, 2000) == "x" * 2000
-    assert 1800 < len(clipping.in_words("x" * 2001, 2000)) <= 2000
+    assert clipping.shorten("x" * 2000, 2000) == "x" * 2000
+    assert 1800 < len(clipping.shorten("x" * 2001, 2000)) <= 2000
 
 
 class Mute:

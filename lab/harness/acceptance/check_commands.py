@@ -34,7 +34,7 @@ _SCRIPT_BYTES = 100_000
 
 
 @dataclass
-class Usage:
+class CheckUsage:
     """What the checks use and write. Paths are relative to the workspace."""
 
     needs: list[str] = field(default_factory=list)  # without which it cannot even start
@@ -45,8 +45,8 @@ class Usage:
     import_folders: set[str] = field(default_factory=lambda: {"."})
 
 
-def usage(root: Path, commands: tuple[str, ...]) -> Usage:
-    found = Usage()
+def usage(root: Path, commands: tuple[str, ...]) -> CheckUsage:
+    found = CheckUsage()
     for command in commands:
         _Reader(root, found, root).read(command)
     return found
@@ -55,7 +55,7 @@ def usage(root: Path, commands: tuple[str, ...]) -> Usage:
 @dataclass
 class _Reader:
     root: Path
-    found: Usage
+    found: CheckUsage
     folder: Path  # follows `cd`
     is_nested: bool = False  # inside a script, which may well run the code under test
 

@@ -40,7 +40,7 @@ def denial(root: Path, given: str, writes: bool, settings: Settings, runs: Path)
         is_run = each.is_relative_to(runs) and not root.is_relative_to(runs)
         if is_run or ".lab" in name.lower().split("/"):
             return f"{given} belongs to the harness."
-        if writes and (why := _why_closed(root, name, settings)):
+        if writes and (why := _why_unwritable(root, name, settings)):
             return f"{given} {why}"
     return ""
 
@@ -58,7 +58,7 @@ def unmatched(root: Path, settings: Settings) -> Iterator[str]:
                 yield f"the {flag} pattern {pattern!r} matches no file that is in the workspace now"
 
 
-def _why_closed(root: Path, name: str, settings: Settings) -> str:
+def _why_unwritable(root: Path, name: str, settings: Settings) -> str:
     used = check_commands.usage(root, settings.checks)
     patterns = [*workspace.UNTRACKED, *(_relative(root, each) for each in settings.protect)]
     if settings.checks:
@@ -66,7 +66,7 @@ def _why_closed(root: Path, name: str, settings: Settings) -> str:
         patterns += [*_TESTS, *(form.format(each) for form in _CONFIGURATION for each in programs)]
     links = [root / each for each in (*used.files, *patterns)]  # what a link leads to is kept too
     kept = {os.path.realpath(each).lower() for each in links}
-    is_kept = any(str(each).lower() in kept for each in _up_to(root, name))
+    is_kept = any(str(each).lower() in kept for each in _with_parents(root, name))
     if is_kept or any(_covers(pattern, name) for pattern in patterns):
         return "is protected: tests and their configuration cannot be changed."
     if settings.checks and (module := _shadowed(root, name, used.import_folders)):
@@ -77,7 +77,7 @@ def _why_closed(root: Path, name: str, settings: Settings) -> str:
     return ""
 
 
-def _up_to(root: Path, name: str) -> list[Path]:
+def _with_parents(root: Path, name: str) -> list[Path]:
     """The file, and each folder between it and the root."""
     return [root / each for each in (Path(name), *Path(name).parents[:-1])]
 

@@ -1,4 +1,4 @@
-"""What happens next to a pending call. Whatever is decided goes to the model in words."""
+"""What happens next to a pending call. Whatever is decided goes to the model as text."""
 
 from msgspec.structs import replace
 
@@ -33,15 +33,17 @@ def advance(state: State, pending: Pending) -> Action | StepChild:
             cause = "the run was cancelled" if state.cancelled else "the process ended"
             return pending.failure("unknown", f"{cause} while it ran")
         case CallState.AWAITING_ANSWER:
-            return events.RunStopped(status="interrupted", reason=questions.in_words(pending))
+            return events.RunStopped(status="interrupted", reason=questions.describe(pending))
         case CallState.ANSWERED if pending.question and pending.question.cut_off:
             if pending.is_declined:
-                return _said(pending, _DECLINED, is_error=True)
+                return _harness_result(pending, _DECLINED, is_error=True)
             if spec.effect != "read":
                 cause = "it was cut off at its question, and would start again"
                 return pending.failure("unknown", cause)
         case CallState.CONFIRMED:
-            return _said(pending, "The reply was lost, but a person confirmed that this was done.")
+            return _harness_result(
+                pending, "The reply was lost, but a person confirmed that this was done."
+            )
         case CallState.UNKNOWN if not (state.cancelled or pending.is_stranded or pending.task_id):
             return Reconcile(pending)
         case CallState.UNKNOWN | CallState.KEY_VALID | CallState.NOT_DONE | CallState.UNRESOLVED:
@@ -60,8 +62,8 @@ def _start_if_allowed(state: State, pending: Pending, spec: ToolSpec) -> Action:
     if state.cancelled or state.ending:
         has_begun = pending.is_running or pending.question
         stage = "before it finished" if has_begun else "and was not run"
-        return _said(pending, f"This call was cancelled {stage}.", is_error=True)
-    if mistake := _mistake(pending, spec):
+        return _harness_result(pending, f"This call was cancelled {stage}.", is_error=True)
+    if mistake := _argument_error(pending, spec):
         return _error(state, pending, mistake)
     if (spec.approval or pending.was_asked) and not pending.is_approved:
         return _hold(state, pending)
@@ -70,12 +72,14 @@ def _start_if_allowed(state: State, pending: Pending, spec: ToolSpec) -> Action:
     return _start(state, pending, spec)
 
 
-def _said(pending: Pending, words: str, is_error: bool = False) -> events.ToolResult:
-    return pending.result(words, "harness", is_error)
+def _harness_result(pending: Pending, text: str, is_error: bool = False) -> events.ToolResult:
+    return pending.result(text, "harness", is_error)
 
 
 def _error(state: State, pending: Pending, message: str) -> events.ToolResult:
-    return _said(pending, state.settings.error_wording.replace("{error}", message), is_error=True)
+    return _harness_result(
+        pending, state.settings.error_wording.replace("{error}", message), is_error=True
+    )
 
 
 def _start(state: State, pending: Pending, spec: ToolSpec) -> StartTool:
@@ -86,7 +90,7 @@ def _start(state: State, pending: Pending, spec: ToolSpec) -> StartTool:
     )
 
 
-def _mistake(pending: Pending, spec: ToolSpec) -> str:
+def _argument_error(pending: Pending, spec: ToolSpec) -> str:
     written = clip(pending.call.arguments, 300)
     if pending.is_cut:
         return f"the reply was cut off by the token limit, so this call was not run: {written}"
@@ -104,7 +108,9 @@ def _hold(state: State, pending: Pending) -> Action:
         return events.RunStopped(status="interrupted", reason=reason)
     if pending.state is CallState.REJECTED:
         reason = pending.reason or "none given"
-        return _said(pending, state.settings.rejection_wording.replace("{reason}", reason), True)
+        return _harness_result(
+            pending, state.settings.rejection_wording.replace("{reason}", reason), True
+        )
     return StartTool(pending, events.ApprovalRequired(**pending.about, arguments=arguments))
 
 
@@ -140,9 +146,11 @@ def _delegate(state: State, pending: Pending, spec: ToolSpec, own: Settings) -> 
     if child and not child.stopped:
         return StepChild(child)
     if child and child.stopped and child.stopped.answer is not None:
-        return _said(pending, child.stopped.answer)
+        return _harness_result(pending, child.stopped.answer)
     if state.cancelled and not (child and child.pending):
-        return _said(pending, "This call was cancelled before it finished.", is_error=True)
+        return _harness_result(
+            pending, "This call was cancelled before it finished.", is_error=True
+        )
     if child is None or child.stopped is None:
         return child_of(state, as_text(as_object(pending.arguments)["task"]), own, spec.agent_tools)
     ended = f"the sub-agent ended with {child.stopped.status}: {child.stopped.reason}"

@@ -9,7 +9,7 @@ _NOTE = "\n[The result was too large, so {:,} characters are left out here.]\n"
 _EARLIER_NOTE = re.compile(r"\n\[The result was too large, so ([\d,]{1,20}) characters are left")
 
 
-def in_words(text: str, width: int) -> str:
+def shorten(text: str, width: int) -> str:
     """The start and the end of a longer text, in at most `width` characters."""
     if len(text) <= width:
         return text

@@ -8,13 +8,13 @@ from lab.plumbing import schemas
 from lab.plumbing.jsontext import Object, as_object, as_text, dumps
 
 
-def in_words(pending: Pending) -> str:
+def describe(pending: Pending) -> str:
     assert pending.question
-    asked = " ".join(map(_one, pending.question.questions.values()))
+    asked = " ".join(map(_describe_question, pending.question.questions.values()))
     return f"{pending.call.name} asks: {asked}"
 
 
-def _one(question: Object) -> str:
+def _describe_question(question: Object) -> str:
     fields = ", ".join(
         f"{name}: {as_object(form).get('enum') or as_object(form).get('type')}"
         for name, form in _fields(question).items()

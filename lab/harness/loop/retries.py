@@ -17,7 +17,7 @@ from lab.trace.format import capture
 from lab.trace.format.events import Response, Retry, RunStopped, Turn
 from lab.trace.views import summary
 
-Trouble = Literal["transient", "quota", "safety", "overflow", "too_large", "refused"]
+ErrorKind = Literal["transient", "quota", "safety", "overflow", "too_large", "refused"]
 
 _OVERFLOW = re.compile(
     r"context_length_exceeded|maximum context length|context window|request_too_large"
@@ -37,29 +37,29 @@ _LONGEST_ID = 40
 def judge(state: State, response: Response) -> Action:
     parsed = capture.parse_response(ROUTE.dialect, response)
     if parsed.whole and not parsed.error:
-        reply = _as_taken(state, _as_one(parsed.reply, parsed.alternatives))
+        reply = _for_transcript(state, _merged(parsed.reply, parsed.alternatives))
         usage = response.usage or Usage()
         unusable = _why_unusable(reply)
         return Turn(
             turn=state.turns, reply=reply, usage=usage, cost_usd=state.cost, discarded=unusable
         )
     if parsed.error is None:
-        return _again(state, response, "; ".join(response.notes) or summary.ending(response))
+        return _retry(state, response, "; ".join(response.notes) or summary.ending(response))
     cause = f"{parsed.error.status} {clip(parsed.error.message, 600)}"
     if (parsed.error.code or "").startswith("lab_"):
         return RunStopped(status="failed", reason=clip(parsed.error.message, 900))
-    trouble = _trouble(parsed.error, response, state.tools)
-    if trouble == "transient":
-        return _again(state, response, cause)
-    if trouble in ("overflow", "too_large") and (shrink := compaction.halve(state)):
+    kind = _error_kind(parsed.error, response, state.tools)
+    if kind == "transient":
+        return _retry(state, response, cause)
+    if kind in ("overflow", "too_large") and (shrink := compaction.halve(state)):
         return shrink
-    if trouble in ("overflow", "refused"):
+    if kind in ("overflow", "refused"):
         return RunStopped(status="failed", reason=f"the provider refused the request: {cause}")
     lead = {"quota": "out of credit", "safety": "a safety stop", "too_large": "waiting cannot help"}
-    return RunStopped(status="interrupted", reason=f"{lead[trouble]}: {cause}")
+    return RunStopped(status="interrupted", reason=f"{lead[kind]}: {cause}")
 
 
-def _as_one(reply: Reply, others: tuple[Reply, ...]) -> Reply:
+def _merged(reply: Reply, others: tuple[Reply, ...]) -> Reply:
     """One choice was asked for, so a server that sends more has spread one reply over them."""
     for other in others:
         known = {(call.name, call.arguments) for call in reply.calls}
@@ -69,10 +69,10 @@ def _as_one(reply: Reply, others: tuple[Reply, ...]) -> Reply:
     return reply
 
 
-def _as_taken(state: State, reply: Reply) -> Reply:
+def _for_transcript(state: State, reply: Reply) -> Reply:
     """What the transcript needs of a reply. The response event holds the rest."""
     extra = reply.extra if reply.calls else ""
-    return Reply(reply.text, _named(state, reply.calls), reply.finish, extra=extra)
+    return Reply(reply.text, _with_unique_ids(state, reply.calls), reply.finish, extra=extra)
 
 
 def _why_unusable(reply: Reply) -> str:
@@ -88,7 +88,7 @@ def _why_unusable(reply: Reply) -> str:
     return "" if reply.text.strip() else "the model sent an empty reply"
 
 
-def _named(state: State, calls: tuple[Call, ...]) -> tuple[Call, ...]:
+def _with_unique_ids(state: State, calls: tuple[Call, ...]) -> tuple[Call, ...]:
     """Gives a call an id of our own if it has none, or one that was used before."""
     named: list[Call] = []
     for position, call in enumerate(calls):
@@ -100,7 +100,7 @@ def _named(state: State, calls: tuple[Call, ...]) -> tuple[Call, ...]:
     return tuple(named)
 
 
-def _trouble(error: ApiError, response: Response, tools: Collection[str]) -> Trouble:
+def _error_kind(error: ApiError, response: Response, tools: Collection[str]) -> ErrorKind:
     """The kind of an error. It goes by the body first, as errors also come under status 200."""
     labels = f"{error.type} {error.code}".lower()
     # An error may quote a tool, whose name says nothing of the cause.
@@ -127,7 +127,7 @@ def _trouble(error: ApiError, response: Response, tools: Collection[str]) -> Tro
     return "transient" if status in (408, 409, 429) or status >= 500 else "refused"
 
 
-def _again(state: State, response: Response, cause: str) -> Retry | RunStopped:
+def _retry(state: State, response: Response, cause: str) -> Retry | RunStopped:
     settings, attempts = state.settings, state.failures + 1
     if attempts >= settings.attempts:
         return RunStopped(status="interrupted", reason=f"no reply in {attempts} attempts: {cause}")

@@ -205,7 +205,7 @@ def _apply(state: State, event: events.Event) -> None:
 def _clipped(message: Message, width: int) -> Message:
     if message.role != "tool":
         return message
-    return Message("tool", clipping.in_words(message.text, width), call_id=message.call_id)
+    return Message("tool", clipping.shorten(message.text, width), call_id=message.call_id)
 
 
 def _take_turn(state: State, event: events.Turn) -> None:

@@ -59,8 +59,8 @@ class RemoteCall:
                 await asyncio.Future()
             return as_object(answer)
 
-        goes_on = pending.question if pending.question and not pending.question.cut_off else None
-        questions, state = (goes_on.questions, goes_on.state) if goes_on else ({}, None)
+        continued = pending.question if pending.question and not pending.question.cut_off else None
+        questions, state = (continued.questions, continued.state) if continued else ({}, None)
         for _ in range(_MOST_ROUNDS):
             if any(canonical(each) not in unused for each in questions.values()):
                 return events.Question(**pending.about, questions=questions, state=state)
@@ -130,7 +130,7 @@ class RemoteCall:
         return await self.connection.about_task("get", self.pending.task_id)
 
     def _of_result(self, result: Object) -> events.CallEvent:
-        text = "\n".join(map(_in_words, as_objects(result.get("content"))))
+        text = "\n".join(map(_content_text, as_objects(result.get("content"))))
         if not text and "structuredContent" in result:
             text = dumps(result["structuredContent"])
         if result.get("isError"):
@@ -158,7 +158,7 @@ def _questions(result: Object) -> dict[str, Object]:
     return {key: _question(as_object(each.get("params"))) for key, each in requests.items()}
 
 
-def _in_words(content: Object) -> str:
+def _content_text(content: Object) -> str:
     part = as_object(content.get("resource")) or content
     if "text" in part:
         return as_text(part["text"])

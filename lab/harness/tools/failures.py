@@ -37,11 +37,11 @@ def classify(error: BaseException, writes: bool) -> tuple[FailureKind, str]:
         # A tool's word that it did nothing holds, unless the cause that it gives belies it.
         causes = list(_with_causes(error.__cause__)) if writes else []
         if any(map(_is_of_transport, causes)) and not _was_never_sent(causes):
-            return "unknown", _words(error)
+            return "unknown", _message(error)
         kind: FailureKind = "transient" if error.transient else "error"
-        return "permanent" if error.permanent else kind, _words(error)
-    message = f"{type(error).__name__}: {_words(error)}"
-    if isinstance(error, TimeoutError) and not _words(error):
+        return "permanent" if error.permanent else kind, _message(error)
+    message = f"{type(error).__name__}: {_message(error)}"
+    if isinstance(error, TimeoutError) and not _message(error):
         message = "it timed out"
     if writes:
         return "unknown" if any(map(_is_of_transport, _with_causes(error))) else "error", message
@@ -55,7 +55,7 @@ def _was_never_sent(causes: list[BaseException]) -> bool:
     return bool(refusals) and not any(_is_of_transport(e) for e in earlier if e not in refusals)
 
 
-def _words(error: BaseException) -> str:
+def _message(error: BaseException) -> str:
     try:
         return as_text(str(error))
     except Exception:
@@ -71,7 +71,7 @@ def _is_of_transport(error: BaseException) -> bool:
     ):
         return True
     if isinstance(error, urllib.error.HTTPError | http.client.InvalidURL):
-        return False  # a whole reply came, or nothing was sent
+        return False  # a complete reply came, or nothing was sent
     return (
         isinstance(error, _TRANSPORT)
         or (isinstance(error, OSError) and error.errno in _NETWORK_ERRNOS)

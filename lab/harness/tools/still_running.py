@@ -27,7 +27,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class _Try:
+class _Attempt:
     def __init__(self, path: Path) -> None:
         self._path, self._guard, self._parts = path, threading.Lock(), 1
         self._lock = filelock.FileLock(path, thread_local=False)
@@ -46,14 +46,14 @@ class _Try:
                 self._path.unlink(missing_ok=True)
 
 
-_current: ContextVar[_Try | None] = ContextVar("current write", default=None)
+_current: ContextVar[_Attempt | None] = ContextVar("current write", default=None)
 _watched: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
 
 
 @contextlib.contextmanager
 def tracked(folder: Path, operation_id: str) -> Iterator[None]:
     """Threads and tasks that start in this block count as work of the operation."""
-    attempt = _Try(folder / f"{operation_id}.{secrets.token_hex(4)}.running")
+    attempt = _Attempt(folder / f"{operation_id}.{secrets.token_hex(4)}.running")
     token = _current.set(attempt)
     try:
         yield

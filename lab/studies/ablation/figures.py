@@ -94,8 +94,8 @@ def interval(task_means: Sequence[float], seed: int) -> list[float] | None:
     """A 95% interval. It resamples the tasks, since the trials of one are not independent."""
     if len(task_means) < 2:
         return None
-    dice = random.Random(seed)
-    means = sorted(fmean(dice.choices(task_means, k=len(task_means))) for _ in range(_RESAMPLES))
+    rng = random.Random(seed)
+    means = sorted(fmean(rng.choices(task_means, k=len(task_means))) for _ in range(_RESAMPLES))
     tail = _RESAMPLES // 40
     return [round(means[tail], 6), round(means[-1 - tail], 6)]
 
@@ -118,7 +118,7 @@ def failures(outcomes: Sequence[Outcome]) -> list[Object]:
     ]
 
 
-def failures_in_words(outcomes: Sequence[Outcome]) -> str:
+def describe_failures(outcomes: Sequence[Outcome]) -> str:
     failed = [each for each in outcomes if not each.succeeded]
     lines = [
         f"{o.arm}, {o.task}, trial {o.number}: {o.reason}\n  {o.trace or 'no trace was written'}"

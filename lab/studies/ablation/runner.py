@@ -48,7 +48,7 @@ def run(
             for future in concurrent.futures.as_completed(futures):
                 if future.exception() is None:
                     index = futures[future]
-                    outcomes[index] = _kept(future.result(), folder, index)
+                    outcomes[index] = _with_trace_saved(future.result(), folder, index)
                     advance()
         return [index for index in indices if index not in outcomes]
 
@@ -66,7 +66,7 @@ def run(
     return [outcomes[index] for index in range(len(trials))]
 
 
-def _kept(outcome: Outcome, folder: Path, index: int) -> Outcome:
+def _with_trace_saved(outcome: Outcome, folder: Path, index: int) -> Outcome:
     if outcome.trace_bytes:
         name = f"{index}-{outcome.arm}-{outcome.task}".replace(" ", "-")
         outcome.trace = str(folder / f"{name}.jsonl")

@@ -98,7 +98,7 @@ def load_study(path: Path | None) -> Study:
                 raise document.error((key, index), f"the name {name!r} is used twice")
     if math.prod([form.trials, len(form.tasks), len(form.arms)]) > _MOST_TRIALS:
         raise document.error(("trials",), f"that makes more than {_MOST_TRIALS:,} trials")
-    arms = {arm.name: _filled(arm, form) for arm in form.arms}
+    arms = {arm.name: _with_conditions(arm, form) for arm in form.arms}
     study = Study(folder, form, arms, _pairs(document, form, arms))
     for index, task in enumerate(form.tasks):
         _check_task(document, index, task, folder)
@@ -110,7 +110,7 @@ def load_study(path: Path | None) -> Study:
     return study
 
 
-def _filled(arm: Arm, form: StudyForm) -> Arm:
+def _with_conditions(arm: Arm, form: StudyForm) -> Arm:
     unset = [key for key in Conditions.__struct_fields__ if getattr(arm, key) is None]
     tasks = sorted({*(arm.tasks or [task.name for task in form.tasks])})
     return msgspec.structs.replace(arm, tasks=tasks, **{key: getattr(form, key) for key in unset})

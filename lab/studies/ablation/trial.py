@@ -44,7 +44,7 @@ class Trial:
     chaos: float
 
     @property
-    def dice(self) -> str:
+    def fault_seed(self) -> str:
         """The seed of its faults. It is the same for every arm, so a pair meets the same ones."""
         return f"{self.seed} {self.task.name} {self.number}"
 
@@ -63,7 +63,7 @@ class Outcome:
     seconds: float = 0
     reason: str = ""
     trace: str | None = None
-    trace_bytes: bytes = b""  # sent back whole, since a cluster may share no disk with us
+    trace_bytes: bytes = b""  # sent back in full, since a cluster may share no disk with us
 
     @property
     def succeeded(self) -> bool:
@@ -95,7 +95,9 @@ def _attempt(trial: Trial, scratch: Path, outcome: Outcome) -> None:
             scope = server.open(Scope.of_upstream([arm.upstream], tracing))
         else:
             script = _script(load.anchored(task.script or arm.script or "", trial.folder))
-            schedule = Schedule(chaos=trial.chaos, seed=random.Random(trial.dice).getrandbits(32))
+            schedule = Schedule(
+                chaos=trial.chaos, seed=random.Random(trial.fault_seed).getrandbits(32)
+            )
             scope = server.open(Scope.of_scripts([script], Options(schedule), tracing))
         try:
             if arm.command:
@@ -107,7 +109,7 @@ def _attempt(trial: Trial, scratch: Path, outcome: Outcome) -> None:
     outcome.seconds = time.perf_counter() - began
     if trace.exists():
         _measure(files.read(trace), outcome)
-    grader = _filled(arm.grader or task.grader or task.checks)
+    grader = _with_study_path(arm.grader or task.grader or task.checks)
     graded = [checks.run_one(each, root, _TIMEOUT, threading.Event()) for each in grader]
     defects = [each.output or each.command for each in graded if each.outcome != "passed"]
     outcome.accepted, outcome.correct = not ending, not defects
@@ -117,7 +119,7 @@ def _attempt(trial: Trial, scratch: Path, outcome: Outcome) -> None:
         outcome.reason = f"escaped defect: {clip('; '.join(defects[0].splitlines()), 200)}"
 
 
-def _filled(commands: list[str]) -> tuple[str, ...]:
+def _with_study_path(commands: list[str]) -> tuple[str, ...]:
     """Fills in `${study}` with a link. The model reads it, so a real path would change the bill."""
     return tuple(each.replace("${study}", "../study") for each in commands)
 
@@ -190,7 +192,7 @@ async def _by_harness(trial: Trial, base_url: str, root: Path, trace: Path) -> s
         context_reset="context_reset" in on,
         handoff="progress_handoff" in on,
         evaluator="evaluator" in on,
-        checks=_filled(trial.task.checks) if "fail_closed_acceptance" in on else (),
+        checks=_with_study_path(trial.task.checks) if "fail_closed_acceptance" in on else (),
     )
     tools = [
         _unreliable(each, trial) for each in (demo.list_files, demo.read_file, demo.write_file)
@@ -220,7 +222,7 @@ def _unreliable(tool: Tool, trial: Trial) -> Tool:
     def sometimes(**arguments: object) -> object:
         target = Path(str(arguments.get("path", ""))).name
         tries[target] += 1
-        if random.Random(f"{trial.dice} {name} {target} {tries[target]}").random() < rate:
+        if random.Random(f"{trial.fault_seed} {name} {target} {tries[target]}").random() < rate:
             raise ToolError("the disk did not answer.", transient=True)
         assert real
         return real(**arguments)

@@ -90,8 +90,8 @@ async def sweep(
 ) -> Sweep:
     settings = replace(scenario.settings, backoff=0)
     url, listing, found = experiment.server.base_url, Fuse(), Sweep()
-    calm = _world(experiment, scenario)
-    await calm.live(url, settings, listing, kind)
+    reference = _world(experiment, scenario)
+    await reference.live(url, settings, listing, kind)
     for first, second, by_signal in _trials(listing.passed, kills, thorough):
         world = _world(experiment, scenario)
         crashed = 0
@@ -105,7 +105,7 @@ async def sweep(
                     except Crash:
                         crashed += 1
             result = await world.live(url, settings, Fuse(), kind)
-            broken = list(_violations(world, result, calm.effects()))
+            broken = list(_violations(world, result, reference.effects()))
             recorded = journal.peek(world.runs / result.run_id)[0]
             found.unknowns += any(
                 isinstance(e, events.Verdict) and "done" in e.verdict for e in recorded

@@ -76,8 +76,8 @@ async def faults(experiment: ExperimentContext) -> Table:
     cases.insert(list(KINDS).index("truncate") + 1, ("truncate", 2, "truncate (answer)"))
     for name, turn, case in cases:
         scope = experiment.serve("plan", f"{turn}:{_WITH_OPTIONS.get(name, name)}")
-        patience = 0.5 if name in ("hang", "stall") else 30
-        settings = Settings(stream=True, backoff=0.01, idle_timeout=patience)
+        idle_timeout = 0.5 if name in ("hang", "stall") else 30
+        settings = Settings(stream=True, backoff=0.01, idle_timeout=idle_timeout)
         result = await experiment.harness(settings).run(TASK)
         rows.append(row(case, result, requests=scope.requests))
     return Table(
