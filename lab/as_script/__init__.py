@@ -9,6 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from lab.dialects.wire import InvalidRequest
 from lab.errors import LabError, ScriptError, clip
 from lab.plumbing import documents
 from lab.plumbing.jsontext import Object, as_object, encode
+from lab.plumbing.prefixes import PrefixCache
 from lab.script import load, turns
 from lab.script.model import Script
 from lab.script.respond import respond
@@ -28,7 +30,6 @@ from lab.script.schedule import Schedule
 from lab.trace.format import bodies, files, reading
 from lab.trace.format.exchanges import Exchange, Trace, counted
 from lab.trace.matching import lineage
-from lab.trace.matching.compare import common_start
 from lab.trace.matching.lineage import Node
 
 _MOST_BRANCHES = 100
@@ -200,14 +201,14 @@ def _misplayed(script: Script, branches: list[_Branch], nodes: list[Node]) -> di
     arrived: Counter[int] = Counter()
     served: dict[Node, str] = {}  # the stamp that each reply would have
     store = _Store()
-    history = _WithStamps()
+    stamped = _WithStamps()
     clues = turns.Clues(False, lambda b, t: Schedule().may_cut(script, b, t), arrived.__getitem__)
     for node in nodes:
         request = node.exchange.parse_request()
         messages = request.conversation.messages
         if node.parent and node.parent in served and node.echo_at is not None:
-            history.stamp(messages[node.echo_at], served[node.parent])
-        messages = store.recalled(node) + history.of(messages)
+            stamped.stamp(messages[node.echo_at], served[node.parent])
+        messages = store.recalled(node) + tuple(stamped.histories.results(messages))
         conversation = replace(request.conversation, messages=messages)
         try:
             turn = respond(script, conversation, replace(clues, has_prefill=request.has_prefill))
@@ -237,8 +238,11 @@ def _unlike(node: Node, reply: Reply, has_faults: bool) -> str:
 class _WithStamps(dict[Message, Message]):
     """Recorded messages, as an agent would hold them had the lab issued their ids."""
 
-    _recorded: tuple[Message, ...] = ()  # the latest history, whose start the next one may share
-    _held: tuple[Message, ...] = ()
+    def __init__(self) -> None:
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self.histories: PrefixCache[Message, Message] = PrefixCache(partial(map, self.__getitem__))
 
     def __missing__(self, message: Message) -> Message:
         calls = tuple(replace(call, id="") for call in message.calls)
@@ -251,13 +255,7 @@ class _WithStamps(dict[Message, Message]):
         if any(call.id for call in message.calls) and not self[message].id:
             self[message] = replace(self[message], id=stamp)
             if was_held:
-                self._recorded = ()
-
-    def of(self, messages: tuple[Message, ...]) -> tuple[Message, ...]:
-        same = common_start(self._recorded, messages)
-        self._recorded = messages
-        self._held = self._held[:same] + tuple(map(self.__getitem__, messages[same:]))
-        return self._held
+                self._start_afresh()
 
 
 def _refusal(exchange: Exchange) -> str:

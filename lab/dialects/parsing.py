@@ -1,5 +1,6 @@
 """What every dialect needs in order to read JSON into messages and parts."""
 
+import contextlib
 import hashlib
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from itertools import groupby
@@ -12,6 +13,7 @@ from lab.dialects.wire import ApiError, InvalidRequest
 from lab.plumbing import jsontext, limits
 from lab.plumbing.jsontext import Object, as_object, as_text, canonical
 from lab.plumbing.memo import Memo, Recent
+from lab.plumbing.prefixes import PrefixCache
 
 T = TypeVar("T")
 
@@ -69,7 +71,7 @@ class Transcripts(Generic[T]):
     def __init__(self, key: str, read_one: Callable[[bytes], T]) -> None:
         self._key = key
         self._memo = Memo(read_one, twice_its_size)
-        self._latest: Recent[bytes, tuple[list[msgspec.Raw], list[T]]] = Recent(limits.MEMO_BYTES)
+        self._latest: Recent[bytes, PrefixCache[msgspec.Raw, T]] = Recent(limits.MEMO_BYTES)
 
     def read(self, parts: list[msgspec.Raw], size: int) -> list[T]:
         if len(parts) > limits.MESSAGES:
@@ -77,22 +79,26 @@ class Transcripts(Generic[T]):
             raise InvalidRequest(
                 ApiError(f"'{self._key}' {cause}.", self._key, "array_above_max_length")
             )
-        if len(parts) < _LONG or size > limits.MEMO_BYTES:
-            return self._extended([], parts)
-        # Comparing with this conversation's last request is quicker than hashing every entry.
-        opening = b"".join(parts[:_OPENING])
-        old, known = self._latest.get(opening) or ([], [])
-        same = max(len(old) - 1, 0)
-        read = self._extended(known[:same] if parts[:same] == old[:same] else [], parts)
-        self._latest.put(opening, (parts, read), 2 * size + 100 * len(parts))
+        try:
+            if len(parts) < _LONG or size > limits.MEMO_BYTES:
+                return list(self._read_each(parts))
+            # Comparing with this conversation's last request is quicker than hashing every entry.
+            opening = b"".join(parts[:_OPENING])
+            cache = self._latest.get(opening) or PrefixCache(self._read_each)
+            read = cache.results(parts)
+        except ValueError as error:
+            raise invalid(f"{self._key}[{self._first_unreadable(parts)}]", error) from None
+        self._latest.put(opening, cache, 2 * size + 100 * len(parts))
         return read
 
-    def _extended(self, read: list[T], parts: list[msgspec.Raw]) -> list[T]:
-        try:
-            read.extend(map(self._memo.__getitem__, map(bytes, parts[len(read) :])))
-        except ValueError as error:
-            raise invalid(f"{self._key}[{len(read)}]", error) from None
-        return read
+    def _read_each(self, parts: Sequence[msgspec.Raw]) -> Iterable[T]:
+        return map(self._memo.__getitem__, map(bytes, parts))
+
+    def _first_unreadable(self, parts: list[msgspec.Raw]) -> int:
+        read: list[T] = []
+        with contextlib.suppress(ValueError):
+            read.extend(self._read_each(parts))
+        return len(read)
 
 
 def read_field(raw: msgspec.Raw, memo: Mapping[bytes, T], key: str) -> T:

@@ -13,9 +13,10 @@ from lab.harness.loop.state import Fold, Result
 from lab.harness.loop.step import step
 from lab.harness.tools.demo import BUILT_IN
 from lab.plumbing.jsontext import Object, as_list, encode, loads
+from lab.plumbing.prefixes import common_start
 from lab.trace.format import capture, delta, events
 from lab.trace.format.exchanges import Trace
-from lab.trace.matching.compare import common_start, first_difference
+from lab.trace.matching.compare import first_difference
 from lab.trace.matching.diff import comparable
 from lab.trace.matching.ignore import Ignore
 from lab.trace.views import summary

@@ -1,22 +1,21 @@
 """Every place where two JSON values differ, as a person would describe it."""
 
 import difflib
-import operator
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import compress, count, zip_longest
+from collections.abc import Iterator
+from itertools import zip_longest
 from typing import NamedTuple
 
 from lab.errors import clip, clip_start
 from lab.plumbing.jsontext import as_list, as_object, as_text, canonical, dumps
+from lab.plumbing.prefixes import common_start
 from lab.redaction.credentials import MASK
 
 ABSENT = object()
 _MOST_MASKS = 1000
 _MOST_LINES = 40
-_STRIDE = 256  # items that are compared at once
 _MOST_ALIGNED = 2000  # items of a list. Longer ones are compared place by place.
 ANY_WORD = re.compile(r"\S{1,4096}")
 VALUE_WORD = re.compile(r'[^\s"]{1,4096}')  # it cannot run on into the next field of compact JSON
@@ -57,17 +56,6 @@ def _changed_lines(old: str, new: str) -> Iterator[str]:
                 start = max(len(os.path.commonprefix([line, other])) - 50, 0)
                 shown = clip_start(line, len(line) - start) if start else line
                 yield f"  {sign} {'…' if start else ''}{clip(shown, 160)}"
-
-
-def common_start(old: Sequence[object], new: Sequence[object]) -> int:
-    """How many items are the same at the start. It compares slices, for speed."""
-    shorter = min(len(old), len(new))
-    for start in range(0, shorter, _STRIDE):
-        stop = min(start + _STRIDE, shorter)
-        if old[start:stop] != new[start:stop]:
-            differs = map(operator.ne, old[start:stop], new[start:stop])
-            return next(compress(count(start), differs))
-    return shorter
 
 
 def _unequal_runs(old: list[str], new: list[str]) -> Iterator[tuple[range, range]]:

@@ -7,8 +7,8 @@ from itertools import islice
 
 from lab.conversation import Conversation, Message, Reply
 from lab.plumbing.jsontext import Object, canonical, loads_or
+from lab.plumbing.prefixes import common_start
 from lab.trace.format.exchanges import Exchange, Trace
-from lab.trace.matching.compare import common_start
 
 _LOOK_BACK = 50  # messages of a request, and earlier turns that gave the same reply
 _BLOCK = 128  # messages

@@ -5,7 +5,7 @@ import operator
 import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
-from itertools import compress, count, groupby, islice
+from itertools import compress, groupby, islice
 from typing import NamedTuple
 from urllib.parse import unquote_plus
 
@@ -14,6 +14,7 @@ import msgspec
 from lab.plumbing import jsontext
 from lab.plumbing.jsontext import Object, as_list, map_strings
 from lab.plumbing.memo import Memo
+from lab.plumbing.prefixes import PrefixCache, identical_start
 from lab.redaction.credentials import MASK
 from lab.trace.format import bodies
 from lab.trace.format.events import McpCall, Response
@@ -59,7 +60,9 @@ class Playback:
         self._moves = {old: new for old, new in reversed(list(moves)) if old != new}
         self._digests = Memo(self._digest, len)
         self._of_recorded: dict[int, tuple[bytes, object]] = {}  # by the id of an item, with it
-        self._latest: dict[str, tuple[list[object], list[bytes]]] = {}  # a list, and its digests
+        self._lists: defaultdict[str, PrefixCache[object, bytes]] = defaultdict(
+            lambda: PrefixCache(self._of_items, identical_start)
+        )
         self._keys: dict[int, bytes] = {}
         self._queues: defaultdict[bytes, deque[int]] = defaultdict(deque)
         self._shapes: defaultdict[object, list[int]] = defaultdict(list)
@@ -233,20 +236,12 @@ class Playback:
             items = value if isinstance(value, list) else [value]
             parts.append(self._digests[jsontext.encode([name, items is value])])
             if is_recorded and not self._ignore.prunes_lists:  # its requests share their items
-                parts += self._of_list(name, items)
+                parts += self._lists[name].results(items)
             else:
                 parts += map(self._digests.__getitem__, map(jsontext.encode, items))
         return parts
 
-    def _of_list(self, name: str, items: list[object]) -> list[bytes]:
-        before, digests = self._latest.get(name, ([], []))
-        changes = compress(count(), map(operator.is_not, before, items))
-        same = next(changes, min(len(before), len(items)))
-        digests[same:] = self._of_items(items[same:])
-        self._latest[name] = items, digests
-        return digests
-
-    def _of_items(self, items: list[object]) -> list[bytes]:
+    def _of_items(self, items: Sequence[object]) -> list[bytes]:
         known, ids = self._of_recorded, list(map(id, items))
         is_new = map(operator.not_, map(known.__contains__, ids))
         for item in list(compress(items, is_new)):

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from lab.conversation import Conversation, Message
 from lab.plumbing.jsontext import Object, canonical, dumps
+from lab.plumbing.prefixes import common_start
 from lab.trace.format import reading
 from lab.trace.format.exchanges import Exchange, Trace
-from lab.trace.matching.compare import common_start
 from lab.trace.matching.ignore import Ignore
 
 Quote = Callable[[str], str]

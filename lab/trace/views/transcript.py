@@ -9,10 +9,10 @@ from itertools import islice, takewhile
 
 from lab.conversation import Call, Media, Message, Part, Reasoning, Result, Text, Unknown
 from lab.plumbing.jsontext import Object, canonical, dumps, loads_or
+from lab.plumbing.prefixes import common_start
 from lab.trace.format import reading
 from lab.trace.format.exchanges import Exchange, Trace
 from lab.trace.matching import lineage, presets
-from lab.trace.matching.compare import common_start
 from lab.trace.matching.ignore import Ignore
 from lab.trace.views import summary, tool_calls
 from lab.trace.views.request_lines import digest
