@@ -13,9 +13,7 @@ ROLES: dict[str, Role] = {
     "system": "system",
     "developer": "system",
     "user": "user",
-    "function": "user",
     "assistant": "assistant",
-    "tool": "tool",
 }
 # Faults that only the servers compatible with chat have.
 CHAT_QUIRKS = ("no_call_index", "shared_call_index", "no_call_id", "empty_first_chunk")

@@ -2,7 +2,7 @@
 
 import contextlib
 import hashlib
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from itertools import groupby
 from typing import Generic, TypeVar
 
@@ -21,14 +21,10 @@ NULL = msgspec.Raw(b"null")
 _SHORT_BODY = 4096  # bytes
 _LONG = 16  # entries of a transcript
 _OPENING = 4  # entries by which a conversation is recognised
+_COPIES = 2  # of some JSON: roughly what it takes to remember it and its parsed form
 _EMPTY: tuple[object, ...] = (None, "", [], {})
 _MEDIA = ("image", "audio", "video", "file", "document")
 _TEXT_KEYS = {"type", "text", "refusal", "logprobs", "parsed", "parsed_output"}
-
-
-def twice_its_size(data: bytes) -> int:
-    """Roughly what it takes to remember some JSON and its parsed form."""
-    return 2 * len(data)
 
 
 def parse_body(
@@ -61,8 +57,26 @@ _IS_SHALLOW = Memo(lambda data: jsontext.loads_or(data, None) is not None, bytes
 
 
 def parse_as(data: bytes, kind: type[T]) -> T:
-    """Raises ValueError, which `Transcripts` turns into a 400 that names the place."""
+    """Raises ValueError, which `Field` or `Transcripts` turns into a 400 that names the place."""
     return msgspec.convert(jsontext.loads(data), kind)
+
+
+def parse_objects(data: bytes) -> list[Object]:
+    return [] if data == b"null" else parse_as(data, list[Object])
+
+
+class Field(Generic[T]):
+    """Reads a field that each request repeats. Only a value that was not seen before is parsed."""
+
+    def __init__(self, key: str, parse: Callable[[bytes], T], copies: int = _COPIES) -> None:
+        self._key = key
+        self._memo = Memo(parse, lambda data: copies * len(data))
+
+    def read(self, raw: msgspec.Raw) -> T:
+        try:
+            return self._memo[bytes(raw)]
+        except ValueError as error:
+            raise invalid(self._key, error) from None
 
 
 class Transcripts(Generic[T]):
@@ -70,7 +84,7 @@ class Transcripts(Generic[T]):
 
     def __init__(self, key: str, read_one: Callable[[bytes], T]) -> None:
         self._key = key
-        self._memo = Memo(read_one, twice_its_size)
+        self._memo = Memo(read_one, lambda data: _COPIES * len(data))
         self._latest: Recent[bytes, PrefixCache[msgspec.Raw, T]] = Recent(limits.MEMO_BYTES)
 
     def read(self, parts: list[msgspec.Raw], size: int) -> list[T]:
@@ -101,18 +115,11 @@ class Transcripts(Generic[T]):
         return len(read)
 
 
-def read_field(raw: msgspec.Raw, memo: Mapping[bytes, T], key: str) -> T:
-    try:
-        return memo[bytes(raw)]
-    except ValueError as error:
-        raise invalid(key, error) from None
-
-
 def invalid(param: str, cause: object) -> InvalidRequest:
     return InvalidRequest(ApiError(f"Invalid '{param}': {cause}.", param, "invalid_value"))
 
 
-def error_in(body: Object, status: int = 200) -> ApiError | None:
+def error_in(body: Object) -> ApiError | None:
     """The error that a body or a stream event reports, in any vendor's envelope."""
     error = body.get("error") or (body if body.get("type") == "error" else None)
     if not error:
@@ -120,7 +127,7 @@ def error_in(body: Object, status: int = 200) -> ApiError | None:
     fields = as_object(error)
     code = fields.get("code") or as_object(fields.get("details")).get("error_code")
     message = as_text(fields.get("message")) or as_text(error) or jsontext.dumps(error)
-    return ApiError(message, None, str(code) if code else None, status, as_text(fields.get("type")))
+    return ApiError(message, None, str(code) if code else None, 200, as_text(fields.get("type")))
 
 
 def extra_of(entry: Object, known: Container[str]) -> str:

@@ -11,6 +11,7 @@ from lab.conversation import Message, Reasoning
 
 _MARK = b"looplab."  # at both ends, so that a signature that was cut or edited is still known
 _SHORTEST_REAL = 32  # characters
+_NO_REPLY = Message("assistant")
 _WHOLE = re.compile(rb"looplab\.(\w+)\.(\w{8})\.(.{18})looplab\.", re.DOTALL)
 
 
@@ -19,6 +20,10 @@ class Checked(NamedTuple):
     stamp: str = ""  # empty unless the signature is ours and whole
     fits_text: bool = False
     may_be_a_vendors: bool = False
+
+    def is_damaged(self, in_our_reply: bool = False) -> bool:
+        """Whether the lab's signature was edited, or something that is none took its place."""
+        return not self.stamp and (self.is_ours or (in_our_reply and not self.may_be_a_vendors))
 
 
 def _signed(stamp: str, digest: str) -> bytes:
@@ -50,10 +55,17 @@ def check(signature: str, text: str = "") -> Checked:
     return Checked(is_ours, may_be_a_vendors=not is_ours and len(signature) >= _SHORTEST_REAL)
 
 
+def _last_reply(messages: Sequence[Message]) -> Message:
+    for message in reversed(messages):
+        if message.role == "assistant":
+            return message
+    return _NO_REPLY
+
+
 def misplaced(messages: Sequence[Message]) -> tuple[str, ...]:
     """For vendors whose reasoning comes before the calls that it led to, as the lab's does."""
-    last = next((each for each in reversed(messages) if each.role == "assistant"), None)
-    if last is None or not last.calls:
+    last = _last_reply(messages)
+    if not last.calls:
         return ()
     after = last.parts[last.parts.index(last.calls[0]) :]
     if any(isinstance(part, Reasoning) and check(part.signature).stamp for part in after):
@@ -63,10 +75,6 @@ def misplaced(messages: Sequence[Message]) -> tuple[str, ...]:
 
 def is_last_foreign(messages: Sequence[Message]) -> bool:
     """Whether the last reply has signatures, and none of them is the lab's."""
-    for message in reversed(messages):
-        if message.role == "assistant":
-            signed = [
-                p.signature for p in message.parts if isinstance(p, Reasoning) and p.signature
-            ]
-            return bool(signed) and not any(check(each).stamp for each in signed)
-    return False
+    parts = _last_reply(messages).parts
+    signed = [part.signature for part in parts if isinstance(part, Reasoning) and part.signature]
+    return bool(signed) and not any(check(each).stamp for each in signed)

@@ -12,7 +12,6 @@ from lab.dialects import openai, parsing, wire
 from lab.dialects.chat import parts
 from lab.dialects.wire import ApiError, Request
 from lab.plumbing.jsontext import Object, as_object, as_text, loads
-from lab.plumbing.memo import Memo
 
 _MAX_TOOLS = 128
 _RESULT_KEYS = ("role", "content", "tool_call_id", "name")
@@ -68,8 +67,8 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
     messages, own_violations, asked_ids, answered_ids = zip(*entries, strict=True)
     is_legacy = body.tools is parsing.NULL and body.functions is not parsing.NULL
     listed = body.functions if is_legacy else body.tools
-    tools, tool_violations, lax_tools = parsing.read_field(listed, _TOOLS, "tools")
-    form, lax_form = parsing.read_field(body.response_format, _FORMATS, "response_format")
+    tools, tool_violations, lax_tools = _TOOLS.read(listed)
+    form, lax_form = _FORMATS.read(body.response_format)
     violations = list(tool_violations)
     disputed = [*lax_tools, *lax_form, *_settings(body, tools)]
     for index, each in enumerate(own_violations) if any(own_violations) else ():
@@ -137,14 +136,11 @@ def _message(data: bytes) -> tuple[Message, ApiError | None]:
     ):
         return Message("tool", sent.content, call_id=sent.tool_call_id), None
     content = tuple(parts.content(sent.content))
-    if sent.role == "function":
-        result = Result(parts.LEGACY_ID, content, extra=parsing.extra_of(entry, _RESULT_KEYS))
-        return Message.of_result(result, joint="", name=sent.name or ""), None
-    if sent.role == "tool":
-        if sent.tool_call_id is None:
+    if sent.role in ("tool", "function"):
+        call_id = sent.tool_call_id if sent.role == "tool" else parts.LEGACY_ID
+        if call_id is None:
             raise ValueError("missing required parameter 'tool_call_id'")
-        extra = parsing.extra_of(entry, _RESULT_KEYS)
-        result = Result(sent.tool_call_id, content, extra=extra)
+        result = Result(call_id, content, extra=parsing.extra_of(entry, _RESULT_KEYS))
         message = Message.of_result(result, joint="", name=sent.name or "")
     else:
         role = openai.ROLES[sent.role]
@@ -160,7 +156,8 @@ def _message(data: bytes) -> tuple[Message, ApiError | None]:
             name=sent.name or "",
             extra=parsing.extra_of(entry, known if role == sent.role else known - {"role"}),
         )
-    return message, next(filter(None, _own_violations(sent, message.calls)), None)
+    violations = () if sent.role == "function" else _own_violations(sent, message.calls)
+    return message, next(filter(None, violations), None)
 
 
 def _own_violations(sent: _Message, calls: tuple[Call, ...]) -> Iterator[ApiError | None]:
@@ -173,12 +170,12 @@ def _own_violations(sent: _Message, calls: tuple[Call, ...]) -> Iterator[ApiErro
         yield ApiError(cause, f"messages.[{_HERE}].content")
     yield _too_many(calls, param)
     for index, call in enumerate(calls):
+        place = f"{param}[{index}].function.name"
         if not (call.name or call.id):
-            place = f"{param}[{index}].function.name"
             cause = "empty string. Expected a string with minimum length 1"
             yield ApiError(f"Invalid '{place}': {cause}.", place, "empty_string")
         elif call.name:  # reports of an empty name alone being refused are unconfirmed
-            yield openai.bad_name(call.name, f"{param}[{index}].function.name")
+            yield openai.bad_name(call.name, place)
 
 
 def _placed(violation: ApiError, index: int) -> ApiError:
@@ -240,7 +237,7 @@ def _unanswered(answered: dict[str, bool], param: str) -> ApiError:
 
 def _tools(data: bytes) -> tuple[tuple[OfferedTool, ...], list[ApiError], list[ApiError]]:
     """The tools, what any server refuses in them, and what OpenAI does."""
-    listed = [] if data == b"null" else parsing.parse_as(data, list[Object])
+    listed = parsing.parse_objects(data)
     tools, violations, lax = [], [_too_many(listed, "tools")], []
     for index, entry in enumerate(listed):
         kind = as_text(entry.get("type")) or ("function" if "function" in entry else "")
@@ -263,5 +260,5 @@ def _format(data: bytes) -> tuple[OfferedTool | None, list[ApiError]]:
 
 _DECODER = msgspec.json.Decoder(_Body)
 _MESSAGES = parsing.Transcripts("messages", _entry)
-_TOOLS = Memo(_tools, parsing.twice_its_size)
-_FORMATS = Memo(_format, parsing.twice_its_size)
+_TOOLS = parsing.Field("tools", _tools)
+_FORMATS = parsing.Field("response_format", _format)

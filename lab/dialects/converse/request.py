@@ -25,7 +25,6 @@ from lab.plumbing.jsontext import (
     loads,
     loads_or,
 )
-from lab.plumbing.memo import Memo
 
 _FROM_THE_MODEL = "The model returned the following errors: "
 
@@ -71,8 +70,8 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
     if not (body.messages or body.prompt_variables or ":prompt/" in route.model):
         raise InvalidRequest(ApiError("A conversation must start with a user message."))
     turns = _TURNS.read(body.messages, len(data))
-    system = parsing.read_field(body.system, _SYSTEMS, "system")
-    tools, choice, tool_violations = parsing.read_field(body.tool_config, _TOOLS, "toolConfig")
+    system = _SYSTEMS.read(body.system)
+    tools, choice, tool_violations = _TOOLS.read(body.tool_config)
     conversation = Conversation(
         (*system.messages, *(message for turn in turns for message in turn.messages)),
         tools,
@@ -126,9 +125,7 @@ def _turn(entry: object) -> _Turn:
             turn.violations.append(f"The text field in the ContentBlock object at {at} is blank.")
         if isinstance(part, Reasoning):
             checked = signing.check(part.signature, part.text)
-            if not checked.stamp and (
-                checked.is_ours or (is_ours and not checked.may_be_a_vendors)
-            ):
+            if checked.is_damaged(is_ours):
                 cause = "Invalid `signature` in `thinking` block"
                 turn.violations.append(f"{_FROM_THE_MODEL}{at}: {cause}")
             elif checked.stamp and not checked.fits_text:
@@ -201,8 +198,8 @@ def _tools(data: bytes) -> _Tools:
 
 _DECODER = msgspec.json.Decoder(_Body)
 _TURNS = parsing.Transcripts("messages", lambda data: _turn(loads(data)))
-_SYSTEMS = Memo(
-    lambda data: _turn({"role": "system", "content": loads(data) or []}), parsing.twice_its_size
+_SYSTEMS = parsing.Field(
+    "system", lambda data: _turn({"role": "system", "content": loads(data) or []})
 )
-_TOOLS = Memo(_tools, parsing.twice_its_size)
+_TOOLS = parsing.Field("toolConfig", _tools)
 _INVOCATION = msgspec.json.Decoder(_Invocation)

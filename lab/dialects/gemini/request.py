@@ -28,7 +28,6 @@ from lab.plumbing.jsontext import (
     dumps,
     loads,
 )
-from lab.plumbing.memo import Memo
 
 AS_EVENTS = "alt=sse"  # without it, a stream is one JSON array
 _ROLES: dict[str, Role] = {
@@ -68,8 +67,8 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
         )
     contents = _CONTENTS.read(sent if isinstance(sent, list) else [fields["contents"]], len(data))
     turns = [list(run) for _, run in groupby(contents, attrgetter("role"))]
-    system = parsing.read_field(fields.get("systemInstruction", parsing.NULL), _SYSTEMS, "system")
-    tools, doubts = parsing.read_field(fields.get("tools", parsing.NULL), _TOOLS, "tools")
+    system = _SYSTEMS.read(fields.get("systemInstruction", parsing.NULL))
+    tools, doubts = _TOOLS.read(fields.get("tools", parsing.NULL))
     settings, tool_config = (
         camel(loads(bytes(fields.get(key, parsing.NULL))))
         for key in ("generationConfig", "toolConfig")
@@ -131,8 +130,7 @@ def _content(data: bytes) -> _Content:
             "* GenerateContentRequest.{here}.parts: contents.parts must not be empty."
         )
     for part in found:
-        checked = signing.check(part.signature if isinstance(part, Reasoning) else "")
-        if checked.is_ours and not checked.stamp:
+        if isinstance(part, Reasoning) and signing.check(part.signature).is_damaged():
             violations.append("Corrupted thought signature.")
     if role == "assistant":
         messages = [_reply(found)]
@@ -277,5 +275,5 @@ def _tools(data: bytes) -> tuple[tuple[OfferedTool, ...], tuple[str, ...]]:
 
 _DECODER = msgspec.json.Decoder(_Body)
 _CONTENTS = parsing.Transcripts("contents", _content)
-_SYSTEMS = Memo(_system, parsing.twice_its_size)
-_TOOLS = Memo(_tools, parsing.twice_its_size)
+_SYSTEMS = parsing.Field("system", _system)
+_TOOLS = parsing.Field("tools", _tools)

@@ -13,7 +13,6 @@ from lab.dialects import parsing, signing, wire
 from lab.dialects.messages import parts
 from lab.dialects.wire import ApiError, InvalidRequest, Request
 from lab.plumbing.jsontext import Object, as_count, as_object, as_text, dumps, loads
-from lab.plumbing.memo import Memo
 
 # Clients that keep their history on the server take this as a cue to send all of it instead.
 THREAD_DECLINED = ApiError(
@@ -69,8 +68,8 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
     if body.thread:
         raise InvalidRequest(THREAD_DECLINED)
     turns = _TURNS.read(body.messages, len(data))
-    system = parsing.read_field(body.system, _SYSTEMS, "system")
-    tools, tool_violations = parsing.read_field(body.tools, _TOOLS, "tools")
+    system = _SYSTEMS.read(body.system)
+    tools, tool_violations = _TOOLS.read(body.tools)
     messages = [*system.messages, *(message for turn in turns for message in turn.messages)]
     if body.cache_control and messages:
         messages[-1] = replace(messages[-1], cache_point=True)
@@ -137,9 +136,7 @@ def _turn(entry: object) -> _Turn:
 
 def _check_thinking(turn: _Turn, index: int, part: Reasoning, is_ours: bool) -> None:
     checked = signing.check(part.signature, part.text)
-    if not checked.stamp and (
-        checked.is_ours or (is_ours and not checked.may_be_a_vendors) or not part.signature
-    ):
+    if checked.is_damaged(is_ours) or not part.signature:
         turn.violations.append(f"{{here}}.content.{index}: Invalid `signature` in `thinking` block")
     elif checked.stamp and not checked.fits_text:
         turn.breaches.append("the text of a thinking block came back changed")
@@ -215,12 +212,8 @@ def _unanswered(index: int, asked: Iterable[str], answered: set[str]) -> Iterato
         )
 
 
-def _system(data: bytes) -> _Turn:
-    return _turn({"role": "system", "content": loads(data) or ""})
-
-
 def _tools(data: bytes) -> tuple[tuple[OfferedTool, ...], list[str]]:
-    listed = [] if data == b"null" else parsing.parse_as(data, list[Object])
+    listed = parsing.parse_objects(data)
     tools = tuple(
         OfferedTool(
             as_text(entry.get("name") or entry.get("type")),
@@ -243,5 +236,7 @@ def _tools(data: bytes) -> tuple[tuple[OfferedTool, ...], list[str]]:
 
 _DECODER = msgspec.json.Decoder(_Body)
 _TURNS = parsing.Transcripts("messages", lambda data: _turn(loads(data)))
-_SYSTEMS = Memo(_system, parsing.twice_its_size)
-_TOOLS = Memo(_tools, parsing.twice_its_size)
+_SYSTEMS = parsing.Field(
+    "system", lambda data: _turn({"role": "system", "content": loads(data) or ""})
+)
+_TOOLS = parsing.Field("tools", _tools)

@@ -4,6 +4,7 @@ from lab.conversation import Call, Part, Reasoning, Result
 from lab.dialects.parsing import content_parts, extra_of, unknown
 from lab.plumbing.jsontext import Object, as_objects, as_text
 
+ARGUMENT_KEYS = {"function_call": "arguments", "custom_tool_call": "input"}  # by the type of call
 OUTPUTS = ("function_call_output", "custom_tool_call_output")
 # Tools that the vendor defines, and the client runs.
 _CLIENT_RUN = ("computer_call", "local_shell_call", "apply_patch_call", "mcp_approval_request")

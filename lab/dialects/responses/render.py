@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from lab.conversation import Call, Message, Reasoning, Reply, Usage
 from lab.dialects import openai, signing, sse, wire
+from lab.dialects.responses.parts import ARGUMENT_KEYS
 from lab.dialects.wire import ApiError, Request, StampedReply
 from lab.plumbing import jsontext
 from lab.plumbing.jsontext import Object, as_object, as_objects, as_text
 
-_CALLS = (("function_call", "arguments"), ("custom_tool_call", "input"))
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 
 
@@ -60,7 +60,8 @@ def _item(request: Request, stamped: StampedReply, message: Message) -> Object:
                 item["encrypted_content"] = signing.sign(stamped.stamp, text)
             return item
         case [Call() as call]:
-            kind, key = _CALLS[call.kind == "custom"]
+            kind = "custom_tool_call" if call.kind == "custom" else "function_call"
+            key = ARGUMENT_KEYS[kind]
             item |= {"type": kind, "call_id": call.id, "name": call.name, key: call.arguments}
             return item | as_object(jsontext.loads_or(call.extra, None))
     content: Object = (
@@ -69,13 +70,6 @@ def _item(request: Request, stamped: StampedReply, message: Message) -> Object:
         else {"type": "output_text", "text": message.text, "annotations": [], "logprobs": []}
     )
     return item | {"type": "message", "role": "assistant", "content": [content]}
-
-
-def _items(request: Request, stamped: StampedReply) -> list[Object]:
-    items = [_item(request, stamped, message) for message in _messages(stamped)]
-    if stamped.reply.finish in _INCOMPLETE:
-        items[-1]["status"] = "incomplete"
-    return items
 
 
 def _usage(usage: Usage, reasoning_tokens: int) -> Object:
@@ -105,11 +99,10 @@ def _begun(request: Request, stamped: StampedReply) -> Object:
 
 
 def _finished(request: Request, stamped: StampedReply) -> Object:
-    response = _begun(request, stamped) | {
-        "status": "completed",
-        "output": _items(request, stamped),
-    }
+    items = [_item(request, stamped, message) for message in _messages(stamped)]
+    response = _begun(request, stamped) | {"status": "completed", "output": items}
     if reason := _INCOMPLETE.get(stamped.reply.finish):
+        items[-1]["status"] = "incomplete"
         response |= {"status": "incomplete", "incomplete_details": {"reason": reason}}
     if stamped.usage:
         response["usage"] = _usage(stamped.usage, stamped.reasoning_tokens)
@@ -125,14 +118,11 @@ def _item_events(item: Object, index: int, split: wire.Split) -> tuple[list[Obje
     at: Object = {"item_id": item["id"], "output_index": index}
     added: Object = {"type": "output_item.added", "output_index": index}
     done: Object = {"type": "output_item.done", "output_index": index, "item": item}
-    if item["type"] == "function_call":
-        kind, text = "function_call_arguments", as_text(item["arguments"])
-        opening = [added | {"item": item | {"status": "in_progress", "arguments": ""}}]
-        closing = [{"type": f"{kind}.done", **at, "name": item["name"], "arguments": text}]
-    elif item["type"] == "custom_tool_call":
-        kind, text = "custom_tool_call_input", as_text(item["input"])
-        opening = [added | {"item": item | {"status": "in_progress", "input": ""}}]
-        closing = [{"type": f"{kind}.done", **at, "input": text}]
+    if key := ARGUMENT_KEYS.get(as_text(item["type"])):
+        kind, text = f"{item['type']}_{key}", as_text(item[key])
+        named = {"name": item["name"]} if item["type"] == "function_call" else {}
+        opening = [added | {"item": item | {"status": "in_progress", key: ""}}]
+        closing = [{"type": f"{kind}.done", **at, **named, key: text}]
     elif item["type"] == "reasoning":
         part = as_objects(item["summary"])[0]
         kind, text = "reasoning_summary_text", as_text(part["text"])

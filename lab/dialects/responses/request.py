@@ -25,7 +25,6 @@ from lab.dialects.responses import parts, rules
 from lab.dialects.responses.rules import Item
 from lab.dialects.wire import ApiError, InvalidRequest, Request
 from lab.plumbing.jsontext import Object, as_list, as_object, as_objects, as_text, encode, loads
-from lab.plumbing.memo import Memo
 
 
 class _Body(Struct):
@@ -89,8 +88,8 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
     else:
         items = _ITEMS.read(body.input or [], len(data))
         messages += _as_messages(_recalled(items, recall))
-    tools, echoed, lax_tools = parsing.read_field(body.tools, _TOOLS, "tools")
-    form, lax_form = parsing.read_field(body.text, _FORMATS, "text")
+    tools, echoed, lax_tools = _TOOLS.read(body.tools)
+    form, lax_form = _FORMATS.read(body.text)
     model = openai.model_of("" if body.prompt and body.model is None else body.model, route)
     ranges = openai.out_of_range(body.temperature, "temperature", 2)
     refused, doubts = openai.sorted_out(
@@ -201,7 +200,7 @@ def _as_messages(items: Iterable[Message]) -> Iterator[Message]:
 
 def _tools(data: bytes) -> tuple[tuple[OfferedTool, ...], Raw, list[ApiError]]:
     """The tools, the same as the response repeats them, and what OpenAI refuses in them."""
-    listed = [] if data == b"null" else parsing.parse_as(data, list[Object])
+    listed = parsing.parse_objects(data)
     lax = []
     for index, entry in enumerate(listed):
         if entry.get("type") == "function":
@@ -233,5 +232,5 @@ def _format(data: bytes) -> tuple[OfferedTool | None, list[ApiError]]:
 
 _DECODER = msgspec.json.Decoder(_Body)
 _ITEMS = parsing.Transcripts("input", _item)
-_TOOLS = Memo(_tools, lambda data: 3 * len(data))
-_FORMATS = Memo(_format, parsing.twice_its_size)
+_TOOLS = parsing.Field("tools", _tools, copies=3)
+_FORMATS = parsing.Field("text", _format)

@@ -62,9 +62,7 @@ def parse_stream(events: Iterable[Object]) -> ParsedResponse:
     for index, texts in pieces.items():
         text = "".join(texts)
         item = items.get(index, {})
-        key = {"function_call": "arguments", "custom_tool_call": "input"}.get(
-            as_text(item.get("type"))
-        )
+        key = parts.ARGUMENT_KEYS.get(as_text(item.get("type")))
         items[index] = item | ({key: text} if key else {"content": [{"text": text}]})
     parsed = parse_response(response | {"output": response.get("output") or list(items.values())})
     return replace(parsed, error=error or parsed.error, whole=ended)

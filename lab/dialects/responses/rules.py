@@ -28,9 +28,7 @@ def item_violations(items: Sequence[Item], is_stored: bool) -> Iterator[ApiError
     for index, (kind, message, _) in enumerate(items):
         if kind in OUTPUTS:
             yield from _output(message, f"input[{index}]")
-        if not message.id:
-            if kind == "reasoning":
-                yield from _reasoning(message, items[index + 1 : index + 2], is_stored)
+        if not message.id and kind != "reasoning":
             continue
         if message.id in seen and message.id.startswith(_VENDORS_IDS):
             cause = "Remove duplicate items from your input and try again."
@@ -60,12 +58,8 @@ def _output(message: Message, place: str) -> Iterator[ApiError]:
 
 def _reasoning(message: Message, following: Sequence[Item], is_stored: bool) -> Iterator[ApiError]:
     signature = next((p.signature for p in message.parts if isinstance(p, Reasoning)), "")
-    checked, is_ours = signing.check(signature), message.id.startswith("rs_lab")
-    if (
-        signature
-        and (is_ours or checked.is_ours)
-        and not (checked.stamp or checked.may_be_a_vendors)
-    ):
+    is_ours = message.id.startswith("rs_lab")
+    if signature and signing.check(signature).is_damaged(is_ours):
         yield ApiError(
             f"The encrypted content for item {message.id} could not be verified. Reason: "
             "Encrypted content could not be decrypted or parsed.",
