@@ -8,7 +8,7 @@ import functools
 import json
 import re
 from operator import attrgetter
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from msgspec import Struct
 
@@ -53,19 +53,19 @@ class Rule(NamedTuple):
 
 def input_tokens(conversation: Conversation, rule: Rule) -> int:
     family = rule.family(conversation.model)
-    as_items = rule.per_item
+    per_item = rule.per_item
     messages = conversation.messages
-    total = sum(map(_MESSAGES[family, as_items].__getitem__, messages))
+    total = sum(map(_MESSAGES[family, per_item].__getitem__, messages))
     lead = messages[0] if messages and messages[0].role == "system" else None
     form = _counted_format(conversation)
-    total += _PREAMBLES[_Preamble(family, as_items, lead, conversation.tools, form)]
-    if not as_items and messages and max(map(len, map(_CALLS, messages))) > 1:
+    total += _PREAMBLES[_Preamble(family, per_item, lead, conversation.tools, form)]
+    if not per_item and messages and max(map(len, map(_CALLS, messages))) > 1:
         total += _joined_results(messages, family)
     if family != "5" and conversation.forced_tool:
         total += _FORCED_CALL + _recipient(conversation.forced_tool)
-    if family != "5" and not as_items and conversation.tools:
+    if family != "5" and not per_item and conversation.tools:
         total += conversation.tool_choice == "none"
-    if family == "4" and not as_items and form:
+    if family == "4" and not per_item and form:
         said = sum(m.role == "assistant" and not m.calls for m in messages)
         total += (_SCHEMA_NAME + count(form.name)) * (said + (not conversation.tools))
     return total
@@ -93,7 +93,7 @@ def _wrapper(calls: tuple[Call, ...]) -> int:
     return count(f'{{"tool_uses":[{uses}]}}')
 
 
-def _message(family: Family, as_items: bool, message: Message) -> int:
+def _message(family: Family, per_item: bool, message: Message) -> int:
     """A result's share for the name of its function is charged here, to the call."""
     if message.role == "tool":
         return _RESULT + count_once(message.text)
@@ -102,11 +102,11 @@ def _message(family: Family, as_items: bool, message: Message) -> int:
         total += _ASSISTANT_5 if family == "5" and message.role == "assistant" else _MESSAGE
         total += count_once(message.text) + (count(f":{message.name}") if message.name else 0)
     extra = _CALL_EXTRA_5 if family == "5" else 0
-    if len(message.calls) > 1 and not as_items:
+    if len(message.calls) > 1 and not per_item:
         return total + _PARALLEL_CALLS + extra + _wrapper(message.calls)
     for call in message.calls:
-        arguments = call.arguments if as_items else _compact(call.arguments)
-        total += _CALL + as_items + extra + _recipient(call.name)
+        arguments = call.arguments if per_item else _compact(call.arguments)
+        total += _CALL + per_item + extra + _recipient(call.name)
         total += count(arguments) + count(call.name)
     return total
 
@@ -129,7 +129,7 @@ def _joined(key: tuple[Family, tuple[str, ...]]) -> int:
 
 class _Preamble(Struct, frozen=True):
     family: Family
-    as_items: bool
+    per_item: bool
     lead: Message | None
     tools: tuple[OfferedTool, ...]
     form: OfferedTool | None
@@ -143,21 +143,21 @@ def _preamble_size(key: _Preamble) -> int:
 
 def _preamble(key: _Preamble) -> int:
     """What the request, its tools and its response schema add to the messages."""
-    family, as_items, lead, form = key.family, key.as_items, key.lead, key.form
+    family, per_item, lead, form = key.family, key.per_item, key.lead, key.form
     tools = tuple(tool for tool in key.tools if tool.is_counted)
     total = _REQUEST[family]
     sections = []
     if tools and family == "5":
-        total += _TOOLS_5[as_items] + count(tool_text.blocks(tools))
-        if lead and not form and not as_items:
+        total += _TOOLS_5[per_item] + count(tool_text.blocks(tools))
+        if lead and not form and not per_item:
             total += count(f"# Instructions\n\n{lead.text}\n\n") - _MESSAGE - count(lead.text)
     elif tools:
         sections.append(tool_text.tools_section(tools))
-        total += _TOOLS[as_items]
+        total += _TOOLS[per_item]
     if form:
         sections.append(tool_text.format_section(form))
-        total += as_items and family == "4"
-    if as_items or not sections:
+        total += per_item and family == "4"
+    if per_item or not sections:
         return total + sum(map(count, sections))
     if lead:
         return total + count("\n\n".join([lead.text, *sections])) - count(lead.text)
@@ -190,11 +190,10 @@ def output_tokens(conversation: Conversation, reply: Reply, rule: Rule) -> int:
     return total + (_END_5_POINT if family == "5" else 0) + rule.per_item
 
 
-_FAMILIES: tuple[Family, ...] = ("4", "5", "o")
 _MESSAGES = {
-    (family, as_items): Memo(functools.partial(_message, family, as_items), message_size)
-    for family in _FAMILIES
-    for as_items in (False, True)
+    (family, per_item): Memo(functools.partial(_message, family, per_item), message_size)
+    for family in get_args(Family)
+    for per_item in (False, True)
 }
 _JOINED = Memo(_joined, lambda key: sum(map(len, key[1])))
 _PREAMBLES = Memo(_preamble, _preamble_size)

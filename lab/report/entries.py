@@ -103,7 +103,7 @@ def of_message(message: Message, tool: str) -> Iterator[Entry]:
 
 def of_request(exchange: Exchange, remark: str = "") -> Entry:
     request = exchange.request
-    target = f"{request.method} {request.path}{'?' if request.query else ''}{request.query}"
+    target = f"{request.method} {request.target}"
     remarks = [remark, "secrets are masked" if request.masked else ""]
     entry = Entry("request", target.strip(), "; ".join(filter(None, remarks)))
     data = bodies.of_request(request)

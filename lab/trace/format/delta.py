@@ -9,13 +9,12 @@ from lab.dialects import routes
 from lab.plumbing import jsontext, limits
 from lab.plumbing.jsontext import Object, as_list
 from lab.trace.format import bodies
-from lab.trace.format.events import New, Request
+from lab.trace.format.events import New, Piece, Request
 
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 _CONVERSATIONS = 64
 _FIELD_DEPTH = limits.JSON_DEPTH - 1  # the limit counts from the top of the body
-_Piece = tuple[int, int] | New
 
 
 class _Sent(NamedTuple):
@@ -85,14 +84,14 @@ def _split(data: bytes, seq: int) -> _Sent:
     return _Sent(seq, len(data), fields, lists, keys)
 
 
-def _pieces(old: list[bytes], new: list[bytes]) -> list[_Piece]:
+def _pieces(old: list[bytes], new: list[bytes]) -> list[Piece]:
     if old and new[: len(old)] == old:
         return [
             (0, len(old)),
             *(New(jsontext.loads(item, _FIELD_DEPTH - 1)) for item in new[len(old) :]),
         ]
     places = {item: index for index, item in reversed(list(enumerate(old)))}
-    pieces: list[_Piece] = []
+    pieces: list[Piece] = []
     for item in new:
         last = pieces[-1] if pieces else None
         if isinstance(last, tuple) and old[last[1] : last[1] + 1] == [item]:

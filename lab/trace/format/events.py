@@ -51,6 +51,9 @@ class New(Struct):
     new: object
 
 
+Piece = tuple[int, int] | New  # a slice of the earlier list, or a new item
+
+
 class Request(Event, tag="request", kw_only=True):
     """Holds only what differs from the request numbered `after`."""
 
@@ -61,10 +64,14 @@ class Request(Event, tag="request", kw_only=True):
     after: int | None = None
     keys: list[str] | None = None  # all top-level keys in order, unless they follow from the rest
     body: Object = {}
-    lists: dict[str, list[tuple[int, int] | New]] = {}  # slices of the earlier list, and new items
+    lists: dict[str, list[Piece]] = {}
     text: str | None = None  # a body that was not a JSON object
     base64: str = ""  # one that was not text either
     masked: bool = False
+
+    @property
+    def target(self) -> str:
+        return f"{self.path}?{self.query}" if self.query else self.path
 
 
 class Layout(Struct, frozen=True):

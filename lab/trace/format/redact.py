@@ -17,12 +17,11 @@ from lab.plumbing import patterns
 from lab.plumbing.jsontext import Object, as_object, as_text, loads_or, map_strings
 from lab.redaction.credentials import MASK, Finder, RulesAlone, Secrets, Span, edited
 from lab.trace.format import bodies
-from lab.trace.format.events import Event, New, Request, Response
+from lab.trace.format.events import Event, New, Piece, Request, Response
 
 E = TypeVar("E", bound=Event)
 R = TypeVar("R", bound=Request)
 _Edit = tuple[int, int, str]
-_Piece = tuple[int, int] | New
 
 _STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 _TOKEN = re.compile(rf"({_STRING})(\s*:)?|-?\d[\d.eE+-]*")
@@ -121,16 +120,9 @@ class Redactor:
 
     def _documents(self, documents: list[bytes]) -> list[bytes]:
         texts = list(map(_decoded, documents))
-        channels: defaultdict[object, list[tuple[int, str, str]]] = defaultdict(list)
-        for index, document in enumerate(documents):
-            for channel, holder, key in _pieces_in(loads_or(document, None), ()):
-                channels[channel].append((index, key, as_text(holder[key])))
         changes: defaultdict[int, dict[tuple[str, str], str]] = defaultdict(dict)
-        for places in channels.values():
-            pieces = [piece for _, _, piece in places]
-            for (index, key, old), new in zip(places, self._across(pieces), strict=True):
-                if new != old:
-                    changes[index][key, old] = new
+        for index, holder, key, new in self._masked_pieces(loads_or(d, None) for d in documents):
+            changes[index][key, as_text(holder[key])] = new
         for index, change in changes.items():
             texts[index] = edited(texts[index], _field_edits(texts[index], change))
         return [self._document(text).encode(errors="surrogateescape") for text in texts]
@@ -139,6 +131,18 @@ class Redactor:
         if _is_json(text):  # rules are for the text in it, and not for the vendor's envelope
             return edited(text, self._json_edits(text, [], 0))
         return self.secrets.mask(text)
+
+    def _masked_pieces(self, values: Iterable[object]) -> Iterator[tuple[int, Object, str, str]]:
+        """Each piece that has part of a secret: its value's index, object and key, and new text."""
+        channels: defaultdict[object, list[tuple[int, Object, str]]] = defaultdict(list)
+        for index, value in enumerate(values):
+            for channel, holder, key in _pieces_in(value, ()):
+                channels[channel].append((index, holder, key))
+        for places in channels.values():
+            pieces = self._across([as_text(holder[key]) for _, holder, key in places])
+            for (index, holder, key), new in zip(places, pieces, strict=True):
+                if new != holder[key]:
+                    yield index, holder, key, new
 
     def _across(self, pieces: list[str]) -> list[str]:
         """Masks the joined pieces. The mask goes in the piece where the secret starts."""
@@ -171,16 +175,11 @@ class Redactor:
 
     def _reply(self, entries: list[object]) -> list[object]:
         entries = copy.deepcopy(entries)
-        channels: defaultdict[object, list[tuple[Object, str]]] = defaultdict(list)
-        for channel, holder, key in _pieces_in(entries, ()):
-            channels[channel].append((holder, key))
-        for places in channels.values():
-            pieces = self._across([as_text(holder[key]) for holder, key in places])
-            for (holder, key), piece in zip(places, pieces, strict=True):
-                holder[key] = piece
+        for _, holder, key, new in self._masked_pieces(entries):
+            holder[key] = new
         return entries
 
-    def _list(self, key: str, pieces: Sequence[_Piece]) -> list[_Piece]:
+    def _list(self, key: str, pieces: Sequence[Piece]) -> list[Piece]:
         items = self.history(key, [p.new if isinstance(p, New) else None for p in pieces])
         return [
             New(self.value(item)) if isinstance(piece, New) else piece

@@ -14,6 +14,7 @@ from lab.plumbing.prefixes import common_start
 from lab.redaction.credentials import MASK
 
 ABSENT = object()
+MOST_CANDIDATES = 200  # that are tried in looking for the most similar
 _MOST_MASKS = 1000
 _MOST_LINES = 40
 _MOST_ALIGNED = 2000  # items of a list. Longer ones are compared place by place.

@@ -15,6 +15,7 @@ from lab.trace.format.exchanges import Exchange, Trace
 from lab.trace.matching import advice, effects, lineage
 from lab.trace.matching.compare import (
     ANY_WORD,
+    MOST_CANDIDATES,
     Difference,
     differences,
     in_lists,
@@ -25,7 +26,6 @@ from lab.trace.matching.ignore import Ignore
 
 # Ids, times and padding differ between two real runs that did the same thing.
 _INCIDENTAL = ("run_id", "seq", "time", "parent", "operation_id", "record")
-_MOST_CANDIDATES = 200
 
 
 def divergences(old: Trace, new: Trace, ignore: Sequence[str] = ()) -> list[str]:
@@ -116,7 +116,7 @@ class _Comparison:
             for index, start in enumerate(starts[0]):
                 scores = {
                     other: len(start & starts[1][other]) / len(start | starts[1][other])
-                    for other in (() if index in partners else islice(left, _MOST_CANDIDATES))
+                    for other in (() if index in partners else islice(left, MOST_CANDIDATES))
                     if news[other][0].is_for_model == olds[index][0].is_for_model
                 }
                 top = max(scores.values(), default=0)

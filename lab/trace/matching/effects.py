@@ -9,9 +9,7 @@ from lab.redaction.credentials import MASK
 from lab.trace.format.events import McpCall
 from lab.trace.format.exchanges import Trace, counted
 from lab.trace.matching import advice
-from lab.trace.matching.compare import ABSENT, differences, first_difference
-
-_MOST_CANDIDATES = 200
+from lab.trace.matching.compare import ABSENT, MOST_CANDIDATES, differences, first_difference
 
 
 def calls_in(trace: Trace) -> list[McpCall] | None:
@@ -76,7 +74,7 @@ def _unmatched(old: list[object], new: list[object]) -> tuple[list[object], list
     """Equal values are paired first, so that a mask does not take another value's partner."""
     missing, extra = _without(old, new), []
     for value in _without(new, old):
-        candidates = enumerate(missing[:_MOST_CANDIDATES])
+        candidates = enumerate(missing[:MOST_CANDIDATES])
         at = next((at for at, each in candidates if not first_difference(each, value)), None)
         if at is None:
             extra.append(value)

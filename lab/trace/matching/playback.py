@@ -23,6 +23,7 @@ from lab.trace.format.redact import Mover, Redactor
 from lab.trace.matching import advice, effects
 from lab.trace.matching.compare import (
     ANY_WORD,
+    MOST_CANDIDATES,
     VALUE_WORD,
     Difference,
     differences,
@@ -31,8 +32,6 @@ from lab.trace.matching.compare import (
     words_apart,
 )
 from lab.trace.matching.ignore import Ignore
-
-_MOST_CANDIDATES = 200
 
 
 class Asked(NamedTuple):
@@ -95,15 +94,10 @@ class Playback:
             if seq in self.unplayed
         ]
         live = self._normal(asked) if alike else None
-        # It may differ only under a mask, or as 1 does from 1.0.
-        return next(
-            (
-                each
-                for each in alike
-                if not first_difference(self._normal(self._as_recorded(each)), live, self._word)
-            ),
-            None,
-        )
+        for each in alike:  # it may differ only under a mask, or as 1 does from 1.0
+            if not first_difference(self._normal(self._as_recorded(each)), live, self._word):
+                return each
+        return None
 
     def play(self, exchange: Exchange) -> Response | None:
         """Marks it as played. The response names this run's folders, if folders are ignored."""
@@ -124,11 +118,11 @@ class Playback:
         """The exchanges that may have been meant, the most alike first."""
         parts = self._parts(asked)
         key, own = _key(parts), set(parts)
-        candidates = list(islice(self.unplayed, _MOST_CANDIDATES))
+        candidates = list(islice(self.unplayed, MOST_CANDIDATES))
         if played_too:
             played = [seq for seq in self._keys if seq not in self.unplayed]
             candidates += [seq for seq in played if self._keys[seq] == key]
-            candidates += played[-_MOST_CANDIDATES:]
+            candidates += played[-MOST_CANDIDATES:]
 
         def distance(seq: int) -> tuple[bool, bool, bool, int]:
             other = self._parts(self._as_recorded(self.trace.exchanges[seq]), is_recorded=True)

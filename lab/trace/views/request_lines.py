@@ -36,10 +36,7 @@ class Sent(NamedTuple):
 
 
 class Described(NamedTuple):
-    exchange: Exchange
-    body: Object  # without what is ignored
-    messages: tuple[Message, ...]
-    previous_id: str
+    sent: Sent
     change: Change
     earlier: Sent | None
     words: str
@@ -91,7 +88,7 @@ class RequestLines:
         words = f"turn {exchange.turn}: {' | '.join(parts) or 'the same again'}"
         if request.text or request.base64:
             words = f"{request.path}: {self._quote(request.text or f'base64 {request.base64}')}"
-        return Described(exchange, body, messages, sent.previous_id, change, earlier, words)
+        return Described(sent, change, earlier, words)
 
     def _message(self, message: Message) -> str:
         words = [f'"{self._quote(message.text)}"'] if message.text or not message.calls else []

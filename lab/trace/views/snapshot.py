@@ -18,7 +18,7 @@ from lab.trace.format.exchanges import Exchange, Trace
 from lab.trace.matching import presets
 from lab.trace.matching.ignore import Ignore
 from lab.trace.views import summary
-from lab.trace.views.request_lines import Described, RequestLines, digest
+from lab.trace.views.request_lines import Described, RequestLines, Sent, digest
 
 _WIDEST = 200
 _Form = tuple[object, ...]  # all of a message that matters, so that equal forms mean the same
@@ -53,23 +53,22 @@ class _Marks:
         self._forms: dict[int, list[_Form]] = {}  # by the number of the request
 
     def of(self, described: Described) -> Iterator[str]:
-        request, earlier = described.exchange.request, described.earlier
+        sent, earlier = described.sent, described.earlier
+        request = sent.exchange.request
         has_body = request.text != ""
         before = earlier.exchange.request if earlier and earlier.body else request
         is_usual = request.method in ("", "POST" if has_body else "GET")
-        is_shown = request.path == before.path or not described.exchange.is_for_model
-        if not (is_usual and is_shown and has_usual_query(described.exchange.route)):
-            target = f"{request.path}?{request.query}".removesuffix("?")
-            yield f"sent as {request.method} {self._ignore.text(target)}"
-        hidden = [*self._settings(described), *self._messages(described)]
+        is_shown = request.path == before.path or not sent.exchange.is_for_model
+        if not (is_usual and is_shown and has_usual_query(sent.exchange.route)):
+            yield f"sent as {request.method} {self._ignore.text(request.target)}"
+        hidden = [*self._settings(sent, earlier), *self._messages(described)]
         if hidden:
             yield f"also #{digest(canonical([each for _, each in hidden]))}: {hidden[0][0]}"
 
-    def _settings(self, described: Described) -> Iterator[tuple[str, object]]:
-        earlier = described.earlier
-        apart = described.exchange.route.dialect.message_keys if described.messages else ()
+    def _settings(self, sent: Sent, earlier: Sent | None) -> Iterator[tuple[str, object]]:
+        apart = sent.exchange.route.dialect.message_keys if sent.messages else ()
         for key, old in earlier.body.items() if earlier else ():
-            new = described.body.get(key)
+            new = sent.body.get(key)
             # To Python, 1 is True.
             if (
                 key not in apart
@@ -78,7 +77,7 @@ class _Marks:
                 and canonical(old) != canonical(new)
             ):
                 yield f"{key} changed its type", self._ignore.value(new)
-        if named := described.previous_id:
+        if named := sent.previous_id:
             usual = earlier and (earlier.exchange.parsed.ids[:1] or (earlier.previous_id,))
             is_retry = earlier and not earlier.exchange.is_reply and named == earlier.previous_id
             if usual != (named,) and not is_retry:
@@ -88,11 +87,11 @@ class _Marks:
                 )
 
     def _messages(self, described: Described) -> Iterator[tuple[str, object]]:
-        earlier, messages = described.earlier, described.messages
+        sent, earlier, messages = described.sent, described.earlier, described.sent.messages
         reply = earlier.exchange.parsed.reply if earlier and earlier.exchange.is_reply else None
-        unanswered = reply.calls if reply and described.previous_id else ()
+        unanswered = reply.calls if reply and sent.previous_id else ()
         forms = list(self._paired(messages, unanswered))
-        self._forms[described.exchange.request.seq] = forms
+        self._forms[sent.exchange.request.seq] = forms
         implied, echo_at = self._implied(described)
         if earlier and echo_at is not None and messages[echo_at:]:
             echo = messages[echo_at]
@@ -115,17 +114,17 @@ class _Marks:
 
     def _implied(self, described: Described) -> tuple[list[_Form], int | None]:
         """The messages that a reader would assume, and where among them the last reply stands."""
-        earlier, (same, told, is_rewritten) = described.earlier, described.change
+        sent, (same, told, is_rewritten), earlier, _ = described
         old = self._forms[earlier.exchange.request.seq] if earlier else []
         shown = [(*self._own_form(_as_read(each)), None) for each in told]
-        if not (earlier and earlier.messages and described.messages):
+        if not (earlier and earlier.messages and sent.messages):
             return shown, None
         if is_rewritten:
-            kept = len(described.messages) - same - len(shown)
+            kept = len(sent.messages) - same - len(shown)
             # A new prompt or summary stands before what was kept, and new turns after it.
             lead = 1 if kept and told and told[0].role != "assistant" else 0
             return [*old[:same], *shown[:lead], *(old[-kept:] if kept else []), *shown[lead:]], None
-        if described.previous_id and shown:
+        if sent.previous_id and shown:
             has_own = told[0].role == "system"
             return [
                 *(form for form in old[:1] if form[0] == "system" and not has_own),

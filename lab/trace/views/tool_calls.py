@@ -25,16 +25,14 @@ def served(trace: Trace) -> list[ToolCall]:
     found: list[tuple[int, ToolCall]] = []
     for node in lineage.nodes(trace):
         for attempt in node.attempts:
-            calls = attempt.parsed.reply.calls if attempt.is_reply else ()
-            answers = results(node) if calls and attempt is node.exchange else [None] * len(calls)
-            found += [
-                (
-                    attempt.response.seq,
-                    ToolCall(call.name, arguments_of(call), result.text if result else None),
-                )
-                for call, result in zip(calls, answers, strict=True)
-                if attempt.response
-            ]
+            if not (
+                attempt.response and attempt.is_reply and (calls := attempt.parsed.reply.calls)
+            ):
+                continue
+            answers = results(node) if attempt is node.exchange else [None] * len(calls)
+            for call, result in zip(calls, answers, strict=True):
+                text = result.text if result else None
+                found.append((attempt.response.seq, ToolCall(call.name, arguments_of(call), text)))
     return [call for _, call in sorted(found, key=lambda each: each[0])]
 
 

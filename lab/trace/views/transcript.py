@@ -91,7 +91,7 @@ class _Writer:
     def _target(self, exchange: Exchange) -> str:
         request = exchange.request
         method = "" if request.method in ("", "POST") else f"{request.method} "
-        return self._ignore.text(f"{method}{request.path}?{request.query}".removesuffix("?"))
+        return self._ignore.text(method + request.target)
 
     def _messages(
         self,
@@ -150,13 +150,10 @@ class _Writer:
     def _part(self, part: Part) -> list[str]:
         match part:
             case Text():
-                lines = self._text(part.text) if part.text else []
+                lines = self._text(part.text)
             case Reasoning():
                 signed = f" (signed #{digest(part.signature)})" if part.signature else ""
-                lines = [
-                    f"reasoning{signed}:",
-                    *_indented(self._text(part.text) if part.text else []),
-                ]
+                lines = [f"reasoning{signed}:", *_indented(self._text(part.text))]
             case Call():
                 lines = self._tree(f"call {part.name}", tool_calls.arguments_of(part) or {})
             case Result():
@@ -170,10 +167,12 @@ class _Writer:
         return lines + self._parts((), part.extra)
 
     def _text(self, text: str) -> list[str]:
-        return [f"| {line}" if line else "|" for line in self._ignore.text(text).split("\n")]
+        lines = self._ignore.text(text).split("\n") if text else []
+        return [f"| {line}" if line else "|" for line in lines]
 
     def _tree(self, name: str, value: object) -> list[str]:
         """A JSON value, with each key, and each line of a text, on a line of its own."""
+        label = name if name == "-" else f"{name}:"
         if isinstance(value, str) and "\n" in value:
             lines = self._text(value)
         elif isinstance(value, dict) and value:
@@ -186,8 +185,8 @@ class _Writer:
         ):
             lines = [line for item in value for line in self._tree("-", item)]
         else:
-            return [f"{name}{'' if name == '-' else ':'} {dumps(self._ignore.value(value))}"]
-        return [f"{name}{'' if name == '-' else ':'}", *_indented(lines)]
+            return [f"{label} {dumps(self._ignore.value(value))}"]
+        return [label, *_indented(lines)]
 
 
 def _leading(messages: Sequence[Message]) -> Iterator[Message]:
