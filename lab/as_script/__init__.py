@@ -72,7 +72,7 @@ def as_script(trace: Trace, keeps_usage: bool = False) -> Written:
     branches = _branches(main, threads)
     while True:
         script = head | _body(branches, keeps_usage)
-        wrong = _misplayed(load.load(script), branches, nodes)
+        wrong = _mismatches(load.load(script), branches, nodes)
         at_fault = [each for each in branches if any(n in wrong for t in each.threads for n in t)]
         if not at_fault or (len(branches) == 1 and branches[0].by_arrival):
             break
@@ -166,7 +166,7 @@ def _branches(main: list[Node], threads: list[list[Node]]) -> list[_Branch]:
             others = [
                 each for other in (*left, rest) if other is not branch for each in other.samples
             ]
-            if when := conditions.telling_apart(branch.samples, others):
+            if when := conditions.distinguishing(branch.samples, others):
                 branch.when = when
                 found.append(branch)
                 left.remove(branch)
@@ -176,8 +176,8 @@ def _branches(main: list[Node], threads: list[list[Node]]) -> list[_Branch]:
             alike = (
                 other
                 for other in left
-                if not conditions.telling_apart(branch.samples, other.samples)
-                and not conditions.telling_apart(other.samples, branch.samples)
+                if not conditions.distinguishing(branch.samples, other.samples)
+                and not conditions.distinguishing(other.samples, branch.samples)
             )
             partner = next(alike, rest)
             partner.threads += branch.threads
@@ -195,7 +195,7 @@ def _body(branches: list[_Branch], keeps_usage: bool) -> Object:
     return written[-1] | ({"branches": written[:-1]} if written[:-1] else {})
 
 
-def _misplayed(script: Script, branches: list[_Branch], nodes: list[Node]) -> dict[Node, str]:
+def _mismatches(script: Script, branches: list[_Branch], nodes: list[Node]) -> dict[Node, str]:
     """The turns at which the script would give something else than was recorded, and why."""
     wrong: dict[Node, str] = {}
     arrived: Counter[int] = Counter()
@@ -219,12 +219,12 @@ def _misplayed(script: Script, branches: list[_Branch], nodes: list[Node]) -> di
             served[node] = turn.stamp
             store.keep(node, messages, turn.stamp)
             arrived[turn.branch] += 1
-        if cause := _unlike(node, turn.reply, bool(turn.faults)):
+        if cause := _mismatch(node, turn.reply, bool(turn.faults)):
             wrong[node] = cause
     return wrong
 
 
-def _unlike(node: Node, reply: Reply, has_faults: bool) -> str:
+def _mismatch(node: Node, reply: Reply, has_faults: bool) -> str:
     failed = len(node.attempts) > 1 or not node.exchange.is_reply
     if failed and not has_faults and any(map(steps.fault_of, node.attempts)):
         return "its failure would not be met"
@@ -260,8 +260,8 @@ class _WithStamps(dict[Message, Message]):
 
 def _refusal(exchange: Exchange) -> str:
     request = reading.parse(exchange.route, exchange.body)
-    is_whole = not (request.previous_id or request.stored_in)
-    return request.violations[0].message if request.violations and is_whole else ""
+    has_full_history = not (request.previous_id or request.stored_in)
+    return request.violations[0].message if request.violations and has_full_history else ""
 
 
 def _not_kept(trace: Trace, nodes: list[Node], keeps_usage: bool) -> Iterator[str]:

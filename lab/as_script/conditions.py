@@ -18,7 +18,7 @@ def holds(when: Mapping[str, object], requests: Sequence[Conversation]) -> Itera
     return (not isinstance(conditions.check(typed, each), str) for each in requests)
 
 
-def telling_apart(own: Sequence[Conversation], others: Sequence[Conversation]) -> Object | None:
+def distinguishing(own: Sequence[Conversation], others: Sequence[Conversation]) -> Object | None:
     """The plainest `when` that holds for all of `own`, and for none of `others`."""
     shared: list[Object] = [{**when} for when in _traits(own[0]) if all(holds(when, own))]
     for when in shared:

@@ -84,7 +84,7 @@ def explicit(
     encoded = [_TOKENS[part] for part in parts]
     ends = [min(size // _TOKEN_BYTES, total - 1) for size in accumulate(map(len, encoded))]
     roles = [part.role if isinstance(part, Message) else "system" for part in parts]
-    # Another `tool_choice` keeps the tools and the system prompt, and spoils the messages.
+    # Another `tool_choice` keeps the tools and the system prompt, and invalidates the messages.
     choice = conversation.tool_choice, conversation.forced_tool
     keyed = [(each, role == "system" or choice) for each, role in zip(encoded, roles, strict=True)]
     prefixes = list(accumulate(keyed, lambda a, b: hash((a, b)), initial=hash(conversation.model)))

@@ -23,7 +23,7 @@ _UNPARSED = object()
 _CALLS = attrgetter("calls")
 _IS_COUNTED = attrgetter("is_counted")
 
-# Tokens around the text of a request. A suffix names a family. A pair is by `Rule.per_item`.
+# Tokens around the text of a request. A suffix names a family. A pair is by `TokenRule.per_item`.
 _REQUEST = {"4": 3, "5": 2, "o": 2}
 _MESSAGE, _ASSISTANT_5 = 4, 6
 _CALL, _CALL_EXTRA_5, _PARALLEL_CALLS = 5, 6, 11
@@ -39,7 +39,7 @@ _END_O, _END_5 = (13, 1), (9, 6)
 _END_5_POINT = 3  # gpt-5.1 and later
 
 
-class Rule(NamedTuple):
+class TokenRule(NamedTuple):
     """How a dialect is counted."""
 
     by_model: bool = True  # else every model is counted as gpt-4o is
@@ -51,7 +51,10 @@ class Rule(NamedTuple):
         return "o" if self.by_model and model.startswith(("o3", "o4")) else "4"
 
 
-def input_tokens(conversation: Conversation, rule: Rule) -> int:
+Rule = TokenRule  # the name that provider/final_reply.py still uses
+
+
+def input_tokens(conversation: Conversation, rule: TokenRule) -> int:
     family = rule.family(conversation.model)
     per_item = rule.per_item
     messages = conversation.messages
@@ -164,7 +167,7 @@ def _preamble(key: _Preamble) -> int:
     return total + _MESSAGE + count("\n\n".join(sections))
 
 
-def output_tokens(conversation: Conversation, reply: Reply, rule: Rule) -> int:
+def output_tokens(conversation: Conversation, reply: Reply, rule: TokenRule) -> int:
     family = rule.family(conversation.model)
     total = count(reply.text)
     if len(reply.calls) > 1:

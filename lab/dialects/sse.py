@@ -49,9 +49,9 @@ def events(frames: Iterable[bytes]) -> tuple[list[Object], bool]:
 
 
 def has_line(frame: bytes, pattern: bytes) -> bool:
-    """Whether the frame is whole, and one of its first lines starts with this regex."""
-    is_whole = frame.endswith((b"\n\n", b"\r\n\r\n"))
-    return is_whole and bool(re.search(b"(?m)^" + pattern, frame[:200]))
+    """Whether the frame is complete, and one of its first lines starts with this regex."""
+    is_complete = frame.endswith((b"\n\n", b"\r\n\r\n"))
+    return is_complete and bool(re.search(b"(?m)^" + pattern, frame[:200]))
 
 
 FRAMING = Framing(

@@ -228,5 +228,5 @@ class Dialect:
     role_in_pieces: str = ""  # of replies, if clients send a stream back as it was cut up
 
     # Billing.
-    counting: counting.Rule
+    counting: counting.TokenRule
     cache: cache.Policy

@@ -26,7 +26,7 @@ from lab.trace.format import capture
 from lab.trace.format.events import McpCall
 from lab.trace.format.exchanges import Exchange, Trace
 from lab.trace.matching import advice, effects, lineage
-from lab.trace.matching.playback import Asked, Playback
+from lab.trace.matching.playback import ComparableRequest, Playback
 
 _REMEDY = (
     "If the change is meant, accept it with --update (in pytest, --lab-update), or record again. "
@@ -89,7 +89,7 @@ class Replayed(Source):
         playback = self._playback
         data = capture.without_boundary(request.data, request.headers.get("content-type", ""))
         query = capture.query_of(request.route.query)
-        asked = playback.asking(request.method, request.route.path, query, data)
+        asked = playback.comparable(request.method, request.route.path, query, data)
         if exchange := playback.find(asked):
             self._check_masks(exchange, asked)
             return self._faulted(request, exchange) or self._played(exchange)
@@ -165,7 +165,7 @@ class Replayed(Source):
         return capture.from_event(response)
 
     async def _passed_on(
-        self, upstream: Source, request: HttpRequest, asked: Asked
+        self, upstream: Source, request: HttpRequest, asked: ComparableRequest
     ) -> HttpResponse | LiveResponse:
         self.has_changed = True
         recorded = next(self._playback.nearest(asked), None)
@@ -177,7 +177,7 @@ class Replayed(Source):
         response.warnings = (f"recorded anew: {news}",) if news else ()
         return given
 
-    def _in_place_of(self, request: HttpRequest, asked: Asked) -> HttpResponse:
+    def _in_place_of(self, request: HttpRequest, asked: ComparableRequest) -> HttpResponse:
         """The reply of the recorded turn that a changed request stands for."""
         playback = self._playback
         causes = []
@@ -227,7 +227,7 @@ class Replayed(Source):
         openings = {each for node in nodes if not node.parent for each in node.attempts}
         return openings, {lineage.gist(node.exchange.parsed.reply) for node in nodes}
 
-    def _news(self, recorded: Exchange, asked: Asked) -> str:
+    def _news(self, recorded: Exchange, asked: ComparableRequest) -> str:
         """How the request differs, but for what an earlier one has shown."""
         if not (fresh := self._unseen.of(self._playback.differences(recorded, asked))):
             return ""
@@ -235,7 +235,7 @@ class Replayed(Source):
         name = self._playback.trace.name
         return f"{name}: the request differs from recorded turn {recorded.turn} {explained}"
 
-    def _check_masks(self, recorded: Exchange, asked: Asked, gone: int = 0) -> None:
+    def _check_masks(self, recorded: Exchange, asked: ComparableRequest, gone: int = 0) -> None:
         """A trace is never rewritten with a secret that it had masked."""
         if not self._options.updates:
             return

@@ -22,7 +22,7 @@ from lab.provider.recorder import Recorder
 from lab.provider.replayed import Replayed, ReplayOptions
 from lab.provider.router import Router, Target
 from lab.provider.scripted import Options
-from lab.provider.trace_replacement import Verdict
+from lab.provider.trace_replacement import ScopeOutcome
 from lab.script import load
 from lab.script.model import Script
 from lab.trace.format import files
@@ -269,7 +269,7 @@ class Scope:
                 for warning in source.unplayed().warnings:
                     self.recorder.warn(warning)
 
-    def close(self, *, passed: bool = True, is_whole: bool = False) -> Verdict:
+    def close(self, *, passed: bool = True, is_whole: bool = False) -> ScopeOutcome:
         """Ends the scope, and gives its verdict. `passed` is how the test or program itself did.
 
         `keeping.settle` decides what becomes of the trace.
@@ -280,10 +280,10 @@ class Scope:
             problems = [f"{NO_REQUEST}, and under strict one must"]
         file, self.recorder.file = self.recorder.file, None
         if file is None:
-            return Verdict(problems)
+            return ScopeOutcome(problems)
         if not self.requests:
             file.discard()
-            return Verdict(problems, "no trace was written, because no request came")
+            return ScopeOutcome(problems, "no trace was written, because no request came")
         return trace_replacement.settle(
             file, self.router.source, self.recorder, problems, passed=passed, is_whole=is_whole
         )

@@ -9,10 +9,13 @@ from lab.trace.format import files
 
 
 @dataclass(frozen=True)
-class Verdict:
+class ScopeOutcome:
     problems: list[str]  # each fails the run, even if the agent swallowed it
     note: str = ""  # what became of the trace, if it is not where it was asked for
     was_overtaken: bool = False  # another run wrote the trace's path, so this one left it alone
+
+
+Verdict = ScopeOutcome  # the name that cli/foreground.py still uses
 
 
 def is_recording(source: Source | None) -> bool:
@@ -28,7 +31,7 @@ def settle(
     *,
     passed: bool,
     is_whole: bool,
-) -> Verdict:
+) -> ScopeOutcome:
     """Commits the file, discards it, or leaves it beside the old one.
 
     A new trace takes the place of an older one only if the program `passed`, with no `problems`.
@@ -38,25 +41,27 @@ def settle(
         source.is_as_recorded or source.may_hold_secret or (problems and not source.is_live)
     ):
         file.discard()
-        return Verdict(problems, f"{file.shown} is as it was" if problems else "")
+        return ScopeOutcome(problems, f"{file.shown} is as it was" if problems else "")
     old = file.replaces and files.read_if_trace(file.replaces)
     is_real = is_recording(source) or bool(old and old.header.source == "record")
     if is_real and file.is_overtaken():
         file.close()
         note = f"another run wrote {file.shown} meanwhile, so this run's trace is in {file.path}"
-        return Verdict(problems, note, was_overtaken=True)
+        return ScopeOutcome(problems, note, was_overtaken=True)
     if not (passed and not problems) and (is_real or not is_whole):
         why = "the run failed"
     elif is_real and old and old.bill().turns and (why := _lack_of_success(recorder)):
         problems = [*problems, f"{why}, so the new trace is of no use"]
     else:
         file.commit()
-        return Verdict(problems, f"updated {file.shown}" if isinstance(source, Replayed) else "")
+        return ScopeOutcome(
+            problems, f"updated {file.shown}" if isinstance(source, Replayed) else ""
+        )
     file.close()
     if file.replaces:
         note = f"{why}, so {file.shown} is as it was. The new trace is in {file.path}"
-        return Verdict(problems, note)
-    return Verdict(problems, f"{why}; its trace is in {file.path}")
+        return ScopeOutcome(problems, note)
+    return ScopeOutcome(problems, f"{why}; its trace is in {file.path}")
 
 
 def _lack_of_success(recorder: Recorder) -> str:

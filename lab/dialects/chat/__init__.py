@@ -33,6 +33,6 @@ DIALECT = Dialect(
         "reasoning",
         "reasoning_content",
     ),
-    counting=counting.Rule(),
+    counting=counting.TokenRule(),
     cache=cache.automatic,
 )

@@ -46,7 +46,7 @@ class _Call:
             self.arguments.append(arguments if isinstance(arguments, str) else dumps(arguments))
         _keep_unknown(self.extra, delta, parts.CALL_KEYS)
 
-    def whole_arguments(self) -> str:
+    def joined_arguments(self) -> str:
         """Some servers send all that they have so far each time, or the whole again at the end."""
         *earlier, last = [each for each in self.arguments if each] or [""]
         joined, whole = "".join(self.arguments), loads_or(last, None)
@@ -60,7 +60,7 @@ class _Call:
             return False
         if not earlier.id or self.id not in ("", earlier.id):
             return False
-        ours, theirs = self.whole_arguments(), earlier.whole_arguments()
+        ours, theirs = self.joined_arguments(), earlier.joined_arguments()
         return not ours or loads_or(ours, ours) == loads_or(theirs, theirs)
 
     def is_ended_by(self, delta: Object) -> bool:
@@ -72,7 +72,7 @@ class _Call:
         if other_id or name != self.name:
             return True
         more = as_object(delta.get("function")).get("arguments")
-        finished = isinstance(loads_or(self.whole_arguments(), None), dict)
+        finished = isinstance(loads_or(self.joined_arguments(), None), dict)
         return finished and (bool(more) or "type" in delta)
 
 
@@ -119,13 +119,13 @@ class _Choice:
         self.refusal.append(as_text(delta.get("refusal")))
         _keep_unknown(self.extra, delta, parts.MESSAGE_KEYS)
         for entry in parts.entries(delta):
-            _call_for(entry, self.calls, is_whole=not choice.get("delta")).add(entry)
+            _call_for(entry, self.calls, is_complete=not choice.get("delta")).add(entry)
 
     def reply(self, usage: Usage | None) -> Reply:
         refusal = "".join(self.refusal)
         content = [Text(refusal)] if refusal else parsing.joined(self.content)
         calls = [
-            Call(call.name, call.whole_arguments(), call.id, _json(call.extra), call.kind)
+            Call(call.name, call.joined_arguments(), call.id, _json(call.extra), call.kind)
             for at, call in enumerate(self.calls)
             if not (self.is_streamed and any(map(call.repeats, self.calls[:at])))
         ]
@@ -156,10 +156,10 @@ def parse_stream(chunks: Iterable[Object]) -> ParsedResponse:
     )
 
 
-def _call_for(delta: Object, calls: list[_Call], is_whole: bool) -> _Call:
+def _call_for(delta: Object, calls: list[_Call], is_complete: bool) -> _Call:
     index = delta.get("index")
     call = next((c for c in reversed(calls) if index is None or c.index == index), None)
-    if is_whole or call is None or call.is_ended_by(delta):
+    if is_complete or call is None or call.is_ended_by(delta):
         call = _Call(index)
         calls.append(call)
     return call

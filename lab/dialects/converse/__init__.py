@@ -26,6 +26,6 @@ DIALECT = Dialect(
     parse_response=response.parse_response,
     parse_stream=response.parse_stream,
     piece_keys=("text", "input"),
-    counting=counting.Rule(by_model=False),
+    counting=counting.TokenRule(by_model=False),
     cache=cache.explicit,
 )

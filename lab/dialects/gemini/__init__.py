@@ -30,6 +30,6 @@ DIALECT = Dialect(
     parse_stream=response.parse_stream,
     piece_keys=("text",),
     role_in_pieces="model",
-    counting=counting.Rule(by_model=False, per_item=True),
+    counting=counting.TokenRule(by_model=False, per_item=True),
     cache=cache.automatic,
 )

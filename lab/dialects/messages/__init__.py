@@ -27,6 +27,6 @@ DIALECT = Dialect(
     parse_stream=response.parse_stream,
     is_last_frame=lambda frame: sse.has_line(frame, rb"event: ?message_stop\b"),
     piece_keys=("text", "partial_json", "thinking"),
-    counting=counting.Rule(by_model=False),
+    counting=counting.TokenRule(by_model=False),
     cache=cache.explicit,
 )

@@ -28,6 +28,6 @@ DIALECT = Dialect(
         frame, rb"event: ?response\.(completed|incomplete|failed)\b"
     ),
     piece_keys=("delta",),
-    counting=counting.Rule(per_item=True),
+    counting=counting.TokenRule(per_item=True),
     cache=cache.automatic,
 )

@@ -95,10 +95,10 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
     refused, doubts = openai.sorted_out(
         model, [*lax_tools, *lax_form, *ranges, *rules.followers_without_ids(items)]
     )
-    is_whole = not conversation_id or recall(conversation_id) is not None
+    has_full_history = not conversation_id or recall(conversation_id) is not None
     violations = [
         *rules.item_violations(items, body.store is not False),
-        *rules.pairing_violations(messages, items, is_whole),
+        *rules.pairing_violations(messages, items, has_full_history),
         *refused,
     ]
     conversation = Conversation(

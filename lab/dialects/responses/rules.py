@@ -90,16 +90,16 @@ def _not_stored(item_id: str) -> ApiError:
 
 
 def pairing_violations(
-    messages: Sequence[Message], items: Sequence[Item], is_whole: bool
+    messages: Sequence[Message], items: Sequence[Item], has_full_history: bool
 ) -> Iterator[ApiError]:
-    """Unless the history `is_whole`, a call may be in a part that only the provider has."""
+    """Unless it `has_full_history`, a call may be in a part that only the provider has."""
     asked: dict[str, Call] = {}
     waiting: dict[str, Call] = {}
     for message in messages:
         for call in message.calls:
             asked[call.id] = waiting[call.id] = call
         if message.role == "tool":
-            if is_whole and message.call_id not in asked:
+            if has_full_history and message.call_id not in asked:
                 yield from _unasked(message, items)
             waiting.pop(message.call_id, None)
     for call in waiting.values():

@@ -61,8 +61,8 @@ class Exchange:
     def is_sound(self) -> bool:
         """Whether it is a reply that an agent has no reason to ask for again."""
         reply = self.parsed.reply
-        is_whole = self.is_reply and reply.finish in ("stop", "pause")
-        return is_whole and bool(reply.text or reply.calls) and not self.fault
+        is_finished = self.is_reply and reply.finish in ("stop", "pause")
+        return is_finished and bool(reply.text or reply.calls) and not self.fault
 
     @property
     def is_negotiation(self) -> bool:
@@ -180,7 +180,7 @@ class Trace:
     def guesses(self) -> dict[int, str]:
         """Why a cost may be wrong, by the number of its request."""
         answered = [(each, each.response) for each in self.exchanges.values() if each.response]
-        doubts = [(each, why) for each, event in answered if (why := capture.guess_of(event))]
+        guessed = [(each, why) for each, event in answered if (why := capture.guess_of(event))]
         fetched = {
             each.parsed.ids[:1]
             for each, event in answered
@@ -188,6 +188,6 @@ class Trace:
         }
         return {
             each.request.seq: why
-            for each, why in doubts
+            for each, why in guessed
             if not (each.parsed.is_pending and each.parsed.ids[:1] in fetched)
         }

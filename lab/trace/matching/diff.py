@@ -58,13 +58,13 @@ class _Comparison:
                 return
             if isinstance(a, events.Request):
                 turn = old.exchanges[a.seq].turn
-                yield from self._said(
+                yield from self._described(
                     "request", turn, self._requests(old.exchanges[a.seq], new.exchanges[b.seq])
                 )
             elif isinstance(a, events.Response) and isinstance(b, events.Response):
                 yield from self._responses(old.exchanges[a.request], new.exchanges[b.request])
             else:
-                yield from self._said(a.type, turn, self._values(comparable(a), comparable(b)))
+                yield from self._described(a.type, turn, self._values(comparable(a), comparable(b)))
 
     def by_conversation(self) -> Iterator[str]:
         """Each conversation against the one that is most like it."""
@@ -76,8 +76,8 @@ class _Comparison:
                     yield self._alone(a or b, is_old=b is None, is_first=not at)
                     break
                 order.append((a.request.seq, b.request.seq))
-                asked = self._said("request", a.turn, self._requests(a, b))
-                found = [*asked, *self._responses(a, b)]
+                of_request = self._described("request", a.turn, self._requests(a, b))
+                found = [*of_request, *self._responses(a, b)]
                 is_same = is_same and not found
                 yield from found
         places = [b for _, b in sorted(order)]
@@ -171,7 +171,7 @@ class _Comparison:
             was["reasoning"] = now["reasoning"] = None
         if self._unseen.has_seen_any:
             was["usage"] = now["usage"] = None
-        return self._said("response", a.turn, self._values(was, now))
+        return self._described("response", a.turn, self._values(was, now))
 
     def _shift(self, a: Exchange, b: Exchange, key: str) -> int:
         """By how many entries the earlier requests' lists differed in length."""
@@ -186,7 +186,7 @@ class _Comparison:
             return iter(())
         return differences(self._rules.value(was), self._rules.value(now))
 
-    def _said(self, what: str, turn: int, found: Iterator[Difference]) -> Iterator[str]:
+    def _described(self, what: str, turn: int, found: Iterator[Difference]) -> Iterator[str]:
         if fresh := self._unseen.of(list(found)):
             explained = advice.explained(fresh, self._old.name, self._new.name)
             yield f"the {what} of turn {turn} differs {explained}"

@@ -34,7 +34,7 @@ from lab.trace.matching.compare import (
 from lab.trace.matching.ignore import Ignore
 
 
-class Asked(NamedTuple):
+class ComparableRequest(NamedTuple):
     """All of a request that counts in a match."""
 
     target: str  # the method, path and query, as far as the trace's format holds them
@@ -66,10 +66,10 @@ class Playback:
         self._queues: defaultdict[bytes, deque[int]] = defaultdict(deque)
         self._shapes: defaultdict[object, list[int]] = defaultdict(list)
         for seq, exchange in trace.exchanges.items():
-            asked = self._as_recorded(exchange)
-            self._keys[seq] = _key(self._parts(asked, is_recorded=True))
+            recorded = self._as_recorded(exchange)
+            self._keys[seq] = _key(self._parts(recorded, is_recorded=True))
             self._queues[self._keys[seq]].append(seq)
-            self._shapes[_shape(asked)].append(seq)
+            self._shapes[_shape(recorded)].append(seq)
         self._masked_turn: int | None = None  # the first whose reply was played with a mask in it
         # A secret may be known only while recording, and then its mask must match a live word.
         has_masks = any(each.request.masked for each in trace.exchanges.values())
@@ -77,23 +77,23 @@ class Playback:
         has_masks = has_masks or bool(trace.header.redact and not strict)
         self._word = ANY_WORD if self._format == 1 else VALUE_WORD if has_masks else None
 
-    def asking(self, method: str, path: str, query: str, data: bytes) -> Asked:
+    def comparable(self, method: str, path: str, query: str, data: bytes) -> ComparableRequest:
         body = jsontext.loads_or(data, None)
         if isinstance(body, dict) and self._format > 1:
             lists = {key: value for key, value in body.items() if isinstance(value, list)}
             body |= {key: self._redactor.history(key, items) for key, items in lists.items()}
-        return self._asking(method, path, query, body if isinstance(body, dict) else data)
+        return self._comparable(method, path, query, body if isinstance(body, dict) else data)
 
-    def find(self, asked: Asked) -> Exchange | None:
+    def find(self, request: ComparableRequest) -> Exchange | None:
         """The first unplayed exchange with this request."""
-        if queue := self._queues.get(_key(self._parts(asked))):
+        if queue := self._queues.get(_key(self._parts(request))):
             return self.unplayed[queue[0]]
         alike = [
             self.unplayed[seq]
-            for seq in self._shapes.get(_shape(asked), ())
+            for seq in self._shapes.get(_shape(request), ())
             if seq in self.unplayed
         ]
-        live = self._normal(asked) if alike else None
+        live = self._normal(request) if alike else None
         for each in alike:  # it may differ only under a mask, or as 1 does from 1.0
             if not first_difference(self._normal(self._as_recorded(each)), live, self._word):
                 return each
@@ -114,9 +114,9 @@ class Playback:
         queue.remove(exchange.request.seq)
         queue.append(exchange.request.seq)
 
-    def nearest(self, asked: Asked, played_too: bool = False) -> Iterator[Exchange]:
+    def nearest(self, request: ComparableRequest, played_too: bool = False) -> Iterator[Exchange]:
         """The exchanges that may have been meant, the most alike first."""
-        parts = self._parts(asked)
+        parts = self._parts(request)
         key, own = _key(parts), set(parts)
         candidates = list(islice(self.unplayed, MOST_CANDIDATES))
         if played_too:
@@ -132,25 +132,25 @@ class Playback:
         def in_words(exchange: Exchange) -> int:
             return words_apart(words(self._normal(self._as_recorded(exchange))), own_words)
 
-        own_words = words(self._normal(asked))
+        own_words = words(self._normal(request))
         ranked = sorted((distance(seq), place, seq) for place, seq in enumerate(candidates))
         for _, tied in groupby(ranked, operator.itemgetter(0)):
             exchanges = [self.trace.exchanges[seq] for _, _, seq in tied]
             yield from sorted(exchanges, key=in_words) if exchanges[1:] else exchanges
 
-    def differences(self, recorded: Exchange, asked: Asked) -> list[Difference]:
-        (was, old), (now, new) = self._normal(self._as_recorded(recorded)), self._normal(asked)
+    def differences(self, recorded: Exchange, request: ComparableRequest) -> list[Difference]:
+        (was, old), (now, new) = self._normal(self._as_recorded(recorded)), self._normal(request)
         return [
             *differences(was, now, self._word, "(the path)"),
             *differences(old, new, self._word),
         ]
 
-    def miss(self, asked: Asked, remedy: str) -> str:
+    def miss(self, request: ComparableRequest, remedy: str) -> str:
         """Why a request was not found."""
-        recorded = next(self.nearest(asked, played_too=True), None)
+        recorded = next(self.nearest(request, played_too=True), None)
         if recorded is None:
             return "the recording holds no request"
-        turn, found = recorded.turn, self.differences(recorded, asked)
+        turn, found = recorded.turn, self.differences(recorded, request)
         if not found:
             times = counted(
                 list(self._keys.values()).count(self._keys[recorded.request.seq]), "time"
@@ -158,7 +158,7 @@ class Playback:
             return f"the recording is used up: the request of turn {turn} was recorded {times}"
         if not found[0].path.startswith("$"):
             was = self._as_recorded(recorded).target
-            return f"turn {turn} was recorded for {was}, and this request is for {asked.target}"
+            return f"turn {turn} was recorded for {was}, and this request is for {request.target}"
         lead = "" if self.unplayed else "the recording is used up, and "
         if self._masked_turn is not None:
             remedy = (
@@ -176,15 +176,15 @@ class Playback:
     def unmasks(self, call: McpCall) -> bool:
         return effects.unmasks(effects.calls_in(self.trace) or (), self._redactor.event(call))
 
-    def masks_in(self, asked: Asked) -> int:
-        return jsontext.dumps(self._redactor.value(asked.body)).count(MASK)
+    def masks_in(self, request: ComparableRequest) -> int:
+        return jsontext.dumps(self._redactor.value(request.body)).count(MASK)
 
     def masks_recorded(self, exchange: Exchange) -> int:
         return jsontext.dumps(self._as_recorded(exchange).body).count(MASK)
 
-    def masks_gone(self, recorded: Exchange, asked: Asked) -> int:
+    def masks_gone(self, recorded: Exchange, request: ComparableRequest) -> int:
         """How many masks stood in text which the request no longer has."""
-        found = self.differences(recorded, asked)
+        found = self.differences(recorded, request)
         return sum(str(each.old).count(MASK) - str(each.new).count(MASK) for each in found)
 
     def left_over(self, is_spared: Callable[[Exchange], bool]) -> str:
@@ -197,24 +197,28 @@ class Playback:
             f"{len(left)} of {counted(len(self._keys), 'request')} never came."
         )
 
-    def _as_recorded(self, exchange: Exchange) -> Asked:
+    def _as_recorded(self, exchange: Exchange) -> ComparableRequest:
         request, data = exchange.request, bodies.of_request(exchange.request)
         body = exchange.body if data is None else data
-        return self._asking(exchange.method, request.path, request.query, body)
+        return self._comparable(exchange.method, request.path, request.query, body)
 
-    def _asking(self, method: str, path: str, query: str, body: Object | bytes) -> Asked:
+    def _comparable(
+        self, method: str, path: str, query: str, body: Object | bytes
+    ) -> ComparableRequest:
         if self._format == 1:  # it knew no method, no query, and no body but a JSON object
-            return Asked(path, self._ignore.pruned(body) if isinstance(body, dict) else {})
+            return ComparableRequest(
+                path, self._ignore.pruned(body) if isinstance(body, dict) else {}
+            )
         target = f"{method} {path}{'?' if query else ''}{_readable(query)}"
         if isinstance(body, dict):
-            return Asked(target, self._ignore.pruned(body))
+            return ComparableRequest(target, self._ignore.pruned(body))
         # A byte that is not UTF-8 is shown as an escape, so text that looks like one must differ.
         data = self._redactor.body(body).replace(b"\\x", b"\\x5cx")
         text = data.decode(errors="backslashreplace")
-        return Asked(target, {"(not a JSON object)": text})
+        return ComparableRequest(target, {"(not a JSON object)": text})
 
-    def _normal(self, asked: Asked) -> list[object]:
-        return [self._plain(each) for each in asked]
+    def _normal(self, request: ComparableRequest) -> list[object]:
+        return [self._plain(each) for each in request]
 
     def _plain(self, value: object) -> object:
         return map_strings(value, lambda text: self._ignore.text(self._redactor.text(text)))
@@ -223,10 +227,10 @@ class Playback:
         normal = msgspec.json.encode(self._plain(msgspec.json.decode(data)), order="sorted")
         return hashlib.sha256(normal).digest()[:16]
 
-    def _parts(self, asked: Asked, is_recorded: bool = False) -> list[bytes]:
+    def _parts(self, request: ComparableRequest, is_recorded: bool = False) -> list[bytes]:
         """A digest for each message, so that only what is new has to be normalised."""
-        parts = [self._digests[jsontext.encode(asked.target)]]
-        for name, value in sorted(asked.body.items()):
+        parts = [self._digests[jsontext.encode(request.target)]]
+        for name, value in sorted(request.body.items()):
             items = value if isinstance(value, list) else [value]
             parts.append(self._digests[jsontext.encode([name, items is value])])
             if is_recorded and not self._ignore.prunes_lists:  # its requests share their items
@@ -247,5 +251,5 @@ def _key(parts: list[bytes]) -> bytes:
     return hashlib.sha256(b"".join(parts)).digest()
 
 
-def _shape(asked: Asked) -> object:
-    return len(asked.body), sum(len(as_list(value)) for value in asked.body.values())
+def _shape(request: ComparableRequest) -> object:
+    return len(request.body), sum(len(as_list(value)) for value in request.body.values())

@@ -57,8 +57,8 @@ class RequestLines:
 
     def _read(self, exchange: Exchange) -> Sent:
         body = self._ignore.pruned(exchange.body)
-        is_whole = body is exchange.body
-        parsed = exchange.parse_request() if is_whole else reading.parse(exchange.route, body)
+        is_unpruned = body is exchange.body
+        parsed = exchange.parse_request() if is_unpruned else reading.parse(exchange.route, body)
         return Sent(exchange, body, parsed.conversation, parsed.previous_id)
 
     def describe(self, exchange: Exchange) -> Described:
