@@ -83,7 +83,7 @@ class ToolRunner:
                 if not isinstance(error, Exception | SystemExit):
                     raise
                 return pending.failure(*failures.classify(error, writes))
-        return pending.result(execution.as_text(value), "tool")
+        return pending.result(execution.as_text(value), source="tool")
 
     async def poll(self, state: State, pending: Pending) -> events.Event:
         self.journal.sync()  # no server can be asked for a handle that was lost
@@ -155,7 +155,7 @@ class ToolRunner:
             context = self._context(state, pending)
             found = await execution.call(tool, lookup, pending.arguments, context)
             if found is not None:
-                return pending.result(execution.as_text(found), "lookup")
+                return pending.result(execution.as_text(found), source="lookup")
             if has_ended:
                 return events.Reconciled(**pending.about, finding="not_done")
         detail = "it has not happened yet, but it is still running"

@@ -36,14 +36,12 @@ def advance(state: State, pending: Pending) -> Action | StepChild:
             return events.RunStopped(status="interrupted", reason=questions.describe(pending))
         case CallState.ANSWERED if pending.question and pending.question.cut_off:
             if pending.is_declined:
-                return _harness_result(pending, _DECLINED, is_error=True)
+                return pending.result(_DECLINED, is_error=True)
             if spec.effect != "read":
                 cause = "it was cut off at its question, and would start again"
                 return pending.failure("unknown", cause)
         case CallState.CONFIRMED:
-            return _harness_result(
-                pending, "The reply was lost, but a person confirmed that this was done."
-            )
+            return pending.result("The reply was lost, but a person confirmed that this was done.")
         case CallState.UNKNOWN if not (state.cancelled or pending.is_stranded or pending.task_id):
             return Reconcile(pending)
         case CallState.UNKNOWN | CallState.KEY_VALID | CallState.NOT_DONE | CallState.UNRESOLVED:
@@ -62,24 +60,18 @@ def _start_if_allowed(state: State, pending: Pending, spec: ToolSpec) -> Action:
     if state.cancelled or state.ending:
         has_begun = pending.is_running or pending.question
         stage = "before it finished" if has_begun else "and was not run"
-        return _harness_result(pending, f"This call was cancelled {stage}.", is_error=True)
+        return pending.result(f"This call was cancelled {stage}.", is_error=True)
     if mistake := _argument_error(pending, spec):
         return _error(state, pending, mistake)
     if (spec.approval or pending.was_asked) and not pending.is_approved:
         return _hold(state, pending)
     if state.settings.cache_reads and not spec.agent and pending.cache_key in state.cache:
-        return pending.result(state.cache[pending.cache_key], "cache")
+        return pending.result(state.cache[pending.cache_key], source="cache")
     return _start(state, pending, spec)
 
 
-def _harness_result(pending: Pending, text: str, is_error: bool = False) -> events.ToolResult:
-    return pending.result(text, "harness", is_error)
-
-
 def _error(state: State, pending: Pending, message: str) -> events.ToolResult:
-    return _harness_result(
-        pending, state.settings.error_wording.replace("{error}", message), is_error=True
-    )
+    return pending.result(state.settings.error_wording.replace("{error}", message), is_error=True)
 
 
 def _start(state: State, pending: Pending, spec: ToolSpec) -> StartTool:
@@ -108,8 +100,8 @@ def _hold(state: State, pending: Pending) -> Action:
         return events.RunStopped(status="interrupted", reason=reason)
     if pending.state is CallState.REJECTED:
         reason = pending.reason or "none given"
-        return _harness_result(
-            pending, state.settings.rejection_wording.replace("{reason}", reason), True
+        return pending.result(
+            state.settings.rejection_wording.replace("{reason}", reason), is_error=True
         )
     return StartTool(pending, events.ApprovalRequired(**pending.about, arguments=arguments))
 
@@ -146,11 +138,9 @@ def _delegate(state: State, pending: Pending, spec: ToolSpec, own: Settings) -> 
     if child and not child.stopped:
         return StepChild(child)
     if child and child.stopped and child.stopped.answer is not None:
-        return _harness_result(pending, child.stopped.answer)
+        return pending.result(child.stopped.answer)
     if state.cancelled and not (child and child.pending):
-        return _harness_result(
-            pending, "This call was cancelled before it finished.", is_error=True
-        )
+        return pending.result("This call was cancelled before it finished.", is_error=True)
     if child is None or child.stopped is None:
         return child_of(state, as_text(as_object(pending.arguments)["task"]), own, spec.agent_tools)
     ended = f"the sub-agent ended with {child.stopped.status}: {child.stopped.reason}"

@@ -105,7 +105,7 @@ class Pending:
         return any(self.answers[canonical(each)].get("action") != "accept" for each in questions)
 
     def result(
-        self, text: str, source: events.ResultSource, is_error: bool = False
+        self, text: str, *, source: events.ResultSource = "harness", is_error: bool = False
     ) -> events.ToolResult:
         return events.ToolResult(**self.about, result=text, source=source, is_error=is_error)
 

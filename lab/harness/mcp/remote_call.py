@@ -135,7 +135,7 @@ class RemoteCall:
             text = dumps(result["structuredContent"])
         if result.get("isError"):
             return self.pending.failure("error", text or "the tool failed, and did not say why")
-        return self.pending.result(text, "tool")
+        return self.pending.result(text, source="tool")
 
     def _lost(self, error: Exception) -> events.ToolFailure:
         if isinstance(error, ConnectionClosedError | SessionNotFoundError):

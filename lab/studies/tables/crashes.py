@@ -1,6 +1,7 @@
 """Crashes a run at every step, and again during recovery, and checks the world afterwards."""
 
 import asyncio
+import contextlib
 import shutil
 import signal
 import sys
@@ -100,10 +101,7 @@ async def sweep(
                 await _killed(world, url, first)
             for at in (None if by_signal else first, second):
                 if at is not None:
-                    try:
-                        await world.live(url, settings, Fuse(at), kind)
-                    except Crash:
-                        crashed += 1
+                    crashed += await _crashes(world, url, settings, Fuse(at), kind)
             result = await world.live(url, settings, Fuse(), kind)
             broken = list(_violations(world, result, reference.effects()))
             recorded = journal.peek(world.runs / result.run_id)[0]
@@ -145,6 +143,15 @@ def _trials(
             yield index, index % _EARLY_RECOVERY, False
         if kills and (name in ("during an effect", "after an effect") or index % 31 == 7):
             yield index, None, True
+
+
+async def _crashes(
+    world: World, url: str, settings: Settings, fuse: Fuse, kind: type[Journal]
+) -> bool:
+    with contextlib.suppress(Crash):
+        await world.live(url, settings, fuse, kind)
+        return False
+    return True
 
 
 async def _killed(world: World, url: str, at: int) -> None:
