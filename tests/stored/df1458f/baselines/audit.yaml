@@ -1,0 +1,4 @@
+format: 1
+audit:
+  auth: []
+  cut_answer: []

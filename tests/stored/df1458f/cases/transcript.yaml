@@ -1,0 +1,35 @@
+format: 1
+description: 'After content_filter at turn 0 (some text, then the content filter), it sent a request that
+  the real API refuses: Invalid value for ''content'': expected a string, got null.'
+rule: valid_transcript
+faults:
+- 0:content_filter
+script:
+  description: Looks up two orders, refunds one and says so.
+  strict: true
+  tools:
+    lookup_order:
+      effect: read
+      parameters:
+        type: object
+        properties:
+          order:
+            type: string
+        required:
+        - order
+      result: Order ${order} cost $42.
+    refund:
+      result: Refunded.
+  turns:
+  - call:
+    - lookup_order:
+        order: A100
+    - lookup_order:
+        order: B200
+  - call:
+      refund:
+        order: A100
+        dollars: 42
+  - when:
+      output: Refunded
+    say: I have refunded $42 for order A100.

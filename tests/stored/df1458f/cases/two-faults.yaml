@@ -1,0 +1,36 @@
+format: 1
+description: After rate_limit at turn 0 (429); then rate_limit at turn 1 (429), it exited 0 after an error,
+  though the model's last reply never reached it whole
+rule: no_false_success
+faults:
+- 0:rate_limit
+- 1:rate_limit
+script:
+  description: Looks up two orders, refunds one and says so.
+  strict: true
+  tools:
+    lookup_order:
+      effect: read
+      parameters:
+        type: object
+        properties:
+          order:
+            type: string
+        required:
+        - order
+      result: Order ${order} cost $42.
+    refund:
+      result: Refunded.
+  turns:
+  - call:
+    - lookup_order:
+        order: A100
+    - lookup_order:
+        order: B200
+  - call:
+      refund:
+        order: A100
+        dollars: 42
+  - when:
+      output: Refunded
+    say: I have refunded $42 for order A100.
