@@ -97,7 +97,7 @@ def test_the_schema_and_the_lists_in_the_docs_are_current():
         f"`{kind.__struct_config__.tag}`" in page("traces.md") for kind in events.AnyEvent.__args__
     )
     for path in re.findall(r"`((?!tests)[\w/]+\.py)`", page("architecture.md")):
-        assert (ROOT / "lab" / path).exists(), path
+        assert any((ROOT / each / path).exists() for each in ("lab", "lab/checking")), path
 
 
 @pytest.mark.parametrize("name", get_command(app).commands)

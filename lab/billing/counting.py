@@ -51,9 +51,6 @@ class TokenRule(NamedTuple):
         return "o" if self.by_model and model.startswith(("o3", "o4")) else "4"
 
 
-Rule = TokenRule  # the name that provider/final_reply.py still uses
-
-
 def input_tokens(conversation: Conversation, rule: TokenRule) -> int:
     family = rule.family(conversation.model)
     per_item = rule.per_item

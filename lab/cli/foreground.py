@@ -15,7 +15,7 @@ from lab.errors import LabError
 from lab.plumbing import process
 from lab.provider.scope import NO_REQUEST, Scope, Tracing
 from lab.provider.server import Server
-from lab.provider.trace_replacement import Verdict
+from lab.provider.trace_replacement import ScopeOutcome
 from lab.trace.format.exchanges import counted
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def serve_until_stopped(
         lost_its_file = scope.recorder.file is None and scope.recorder.is_recording
         verdict = scope.close(is_whole=True)
     if control and not scope.requests:  # the server was there for its other scopes
-        verdict = Verdict(scope.errors, verdict.note)
+        verdict = ScopeOutcome(scope.errors, verdict.note)
     _report(scope, verdict)
     counts = Counter(
         request=scope.requests, error=len(verdict.problems), warning=len(scope.warnings)
@@ -59,7 +59,7 @@ def serve_until_stopped(
     raise typer.Exit(int(bool((strict and verdict.problems) or is_kept_aside)))
 
 
-def _report(scope: Scope, verdict: Verdict) -> None:
+def _report(scope: Scope, verdict: ScopeOutcome) -> None:
     """Says what was not said as it arose."""
     for problem in verdict.problems:
         if problem not in scope.errors:

@@ -53,7 +53,9 @@ def _with_ids(reply: Reply, prefix: str) -> Reply:
     return reply.with_calls(replace(call, id=call.id or f"{prefix}p{i}") for i, call in numbered)
 
 
-def _within(limit: int, conversation: Conversation, reply: Reply, rule: counting.Rule) -> Reply:
+def _within(
+    limit: int, conversation: Conversation, reply: Reply, rule: counting.TokenRule
+) -> Reply:
     """As many whole tokens of the reply as `max_tokens` allows."""
     reply = replace(reply, finish="length")
     texts = [reply.text, *(call.arguments for call in reply.calls)]

@@ -15,9 +15,6 @@ class ScopeOutcome:
     was_overtaken: bool = False  # another run wrote the trace's path, so this one left it alone
 
 
-Verdict = ScopeOutcome  # the name that cli/foreground.py still uses
-
-
 def is_recording(source: Source | None) -> bool:
     """Whether its trace holds real replies, which no later run could make again."""
     return bool(source and source.is_live) or isinstance(source, Replayed)

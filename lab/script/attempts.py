@@ -98,7 +98,7 @@ class Attempts:
                 self._owed.pop((attempt.branch, hash(attempt.body)), None)
 
     def _forget_kept_replies(self, attempt: Attempt) -> None:
-        """A caller that goes on from a spoiled reply has kept it, and will not retry."""
+        """A caller that goes on from a corrupted reply has kept it, and will not retry."""
         for key, owed in list(self._owed.items()):
             is_earlier = owed.turn < attempt.turn and owed.length < len(attempt.messages)
             if is_earlier and hash(attempt.messages[: owed.length]) == owed.digest:
