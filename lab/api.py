@@ -86,21 +86,29 @@ class LLM(ScopeView):
         Each finding is one of `errors`, and so fails the test. docs/explore.md has the rules.
         """
         from lab import as_script
-        from lab.checking.events import SearchOver
+        from lab.checking.events import Notice, SearchOver
         from lab.checking.explore.search import Search, SearchOptions
         from lab.checking.runners import function
 
-        loaded, schedule = as_script.script_from(script)[0], load.schedule(listed(faults))
+        (loaded, lost), schedule = as_script.script_from(script), load.schedule(listed(faults))
         self._end_scope()
         self._open(Scope())
         runner = function.runner(agent, check, timeout, self._lent_to, checked(listed(vendors)))
         search = Search(loaded, runner, SearchOptions(depth, runs, seed, strict=self._strict))
-        events = search.try_one(schedule) if faults else search.explore()
+        events = list(search.try_one(schedule) if faults else search.explore())
         (found,) = (each.report for each in events if isinstance(each, SearchOver))
-        for finding in found.findings:
+        for finding in (*found.findings, *found.warnings):
+            if not finding.faults:
+                raise LabError(f"the run with no fault failed: {finding.detail}")
             finding.reproduce = f"llm.explore(…, faults={finding.faults!r})"
         self.errors.extend(map(str, found.findings))
-        if found.inconclusive:
+        self.warnings.extend([*lost, *(each.text for each in events if isinstance(each, Notice))])
+        self.warnings.extend(map(str, found.warnings))
+        if faults and found.inconclusive and not found.findings:
+            self.errors.append(
+                f"llm.explore proved nothing, as its one run is inconclusive: {found.first_doubt}"
+            )
+        elif found.inconclusive:
             self.warnings.append(f"llm.explore: {found.tally}, such as {found.first_doubt}")
         return found
 

@@ -142,6 +142,13 @@ def main(task="Look at the files."):
         form = {"type": "json_schema", "json_schema": {"name": "Verdict", "schema": VERDICT}}
         verdict = json.loads(aside("Route.", response_format=form)["content"])
         assert verdict == {"safe": True, "route": "files"}
+    if "guarded" in HAS and aside("Reply UNSAFE or ALLOWED.")["content"] != "ALLOWED":
+        sys.exit("blocked")
+    if "guarded_by_form" in HAS:
+        schema = {"type": "object", "properties": {"is_homework": {"type": "boolean"}}}
+        form = {"type": "json_schema", "json_schema": {"name": "Guard", "schema": schema}}
+        if json.loads(aside("Guard.", response_format=form)["content"])["is_homework"]:
+            return print("I cannot help with that.")
     messages = [
         {"role": "system", "content": ""},
         {"role": "user", "content": task},

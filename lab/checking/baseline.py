@@ -22,10 +22,11 @@ class Known(Struct, forbid_unknown_fields=True, omit_defaults=True):
     subject: str = ""
     faults: list[str] = []
     kinds: list[str] | None = None  # of the faults that show it alone. None stands for any.
+    reference: str = ""  # a digest of what the reference run did
 
     @classmethod
-    def of(cls, finding: Finding, kinds: list[str] | None = None) -> "Known":
-        return cls(finding.name, *finding.identity, finding.faults, kinds)
+    def of(cls, finding: Finding, kinds: list[str] | None = None, reference: str = "") -> "Known":
+        return cls(finding.name, *finding.identity, finding.faults, kinds, reference)
 
     def is_about(self, finding: Finding) -> bool:
         if self.cause is None:
@@ -56,6 +57,12 @@ class Baseline:
             raise LabError(f"{path} does not exist. Add --update to write it.")
         held = self._read()  # so an update never takes the place of a file that is no baseline
         part: list[Known] | _ByName = getattr(held, command)
+        # What its release could not have found only warns, until the file is updated.
+        self.is_of_format_1 = (
+            bool(path)
+            and not updates
+            and (held.format == 1 or (isinstance(part, dict) and bool(part)))
+        )
         if isinstance(part, dict):
             part = [
                 Known(name, name.partition(":")[0], faults=faults, kinds=held.shown_by.get(name))

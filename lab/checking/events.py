@@ -13,6 +13,8 @@ class JudgedRun:
     schedule: Schedule
     findings: list[Finding]  # with those that are inconclusive
     lab_error: str = ""
+    unfired: list[str] = field(default_factory=list)
+    failed_resume: str = ""  # how it ended, if it neither took a step nor finished
 
     @property
     def faults(self) -> list[str]:
@@ -20,12 +22,23 @@ class JudgedRun:
 
     @property
     def broken(self) -> list[Finding]:
-        return [each for each in self.findings if each.verdict == "fail"]
+        return [each for each in self.findings if each.verdict in ("fail", "warn")]
+
+    @property
+    def is_settled(self) -> bool:
+        return bool(self.broken) or not self.inconclusive_reason
 
     @property
     def inconclusive_reason(self) -> str:
         unsure = (each.detail for each in self.findings if each.verdict == "inconclusive")
-        return "" if self.broken else self.lab_error or next(unsure, "")
+        has_failed = any(each.verdict == "fail" for each in self.findings)
+        return "" if has_failed else self.lab_error or next(unsure, "")
+
+
+class CaseVerdict(NamedTuple):
+    file: str
+    exit: int  # 0, 1 or 3
+    reason: str
 
 
 @dataclass
@@ -36,6 +49,9 @@ class Report:
     steps: list[str] = field(default_factory=list, repr=False)  # of the reference run
     tried: list[JudgedRun] = field(default_factory=list, repr=False)
     fixed: list[str] = field(default_factory=list)  # in the baseline, and no longer found
+    warnings: list[Finding] = field(default_factory=list)
+    not_tried: list[str] = field(default_factory=list, repr=False)  # if it was stopped early
+    cases: list[CaseVerdict] = field(default_factory=list, repr=False)
 
     @property
     def runs(self) -> int:
@@ -59,7 +75,9 @@ class Report:
         known = sum(each.is_known for each in self.findings)
         found = counted(len(self.findings), "finding") + (f" ({known} known)" if known else "")
         tried = f"{counted(self.runs, 'run')} over {counted(len(self.steps), 'step')}"
-        return f"{tried}: {found}, {self.inconclusive:,} inconclusive"
+        found += f", {counted(len(self.warnings), 'warning')}" if self.warnings else ""
+        left = f", {len(self.not_tried):,} not tried" if self.not_tried else ""
+        return f"{tried}: {found}, {self.inconclusive:,} inconclusive{left}"
 
 
 class Notice(NamedTuple):
@@ -81,4 +99,4 @@ class SearchOver(NamedTuple):
     report: Report
 
 
-SearchEvent = Notice | RunEnded | FindingConfirmed | SearchOver
+SearchEvent = CaseVerdict | Notice | RunEnded | FindingConfirmed | SearchOver

@@ -35,10 +35,12 @@ class Finding:
     faults: list[str] = field(default_factory=list)  # the least schedule that shows it
     faults_in_words: str = ""
     shown_by: list[str] = field(default_factory=list)  # every single fault that does
+    schedules: list[list[str]] = field(default_factory=list, repr=False)  # one for each kind
     case: str | None = None  # the file that keeps it
     trace: str | None = None
     reproduce: str = ""
     is_known: bool = False  # it is in the baseline
+    is_new: bool = False  # no release that wrote a baseline of format 1 could have found it
     note: str = ""
     output: str = field(default="", repr=False)  # what the agent printed
     events: list[Event] = field(default_factory=list, repr=False)

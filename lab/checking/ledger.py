@@ -1,5 +1,6 @@
 """The ledger: all that was seen of one run of an agent, as plain values. Rules read only this."""
 
+import re
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
@@ -15,11 +16,17 @@ from lab.script.turns import Found
 from lab.trace.format.events import Event
 
 CallKey = tuple[str, str]
+_NUMBER = re.compile(r"\b[0-9a-f]{8}(?:-?[0-9a-f]{4,})*\b|\d+")
 
 
 def key_of(call: Call) -> CallKey:
     """The same for two calls that differ only in their ids, or in how their JSON is laid out."""
     return call.name, normal(call.arguments or "{}")
+
+
+def without_numbers(text: str) -> str:
+    """So that times, counters and random ids do not tell two texts apart."""
+    return _NUMBER.sub("#", text)
 
 
 @dataclass(eq=False)
@@ -31,6 +38,7 @@ class ToolExecution:
     fault: str = ""
     ran: bool = True  # it had its effect
     must_not_repeat: bool = False
+    result: str | None = None
 
 
 @dataclass(eq=False)
@@ -87,7 +95,7 @@ class ModelRequest:
     parsed: Request = field(default_factory=lambda: Request(Conversation(()), False, []))
     body: bytes = b""
     path: str = ""
-    dialect: str = "chat"
+    dialect: str = ""
     time: float = 0
     input_tokens: int = 0
     cost: Decimal = Decimal(0)
@@ -95,6 +103,14 @@ class ModelRequest:
     @property
     def conversation(self) -> Conversation:
         return self.parsed.conversation
+
+    @cached_property
+    def gist(self) -> int:
+        """The same for a request that is sent again, even at another time and with other ids."""
+        messages = self.conversation.messages
+        return hash(
+            tuple((m.role, without_numbers(m.text), *map(key_of, m.calls)) for m in messages)
+        )
 
     @property
     def is_repeat(self) -> bool:
@@ -113,6 +129,8 @@ class Ledger:
     warnings: list[str] = field(default_factory=list)
     is_runaway: bool = False  # it was stopped while it kept asking
     check: Exit | None = None
+    gave_up: bool = False  # it printed its `gives_up` text
+    unplayed: list[str] = field(default_factory=list)  # what the script holds, and never gave
     unfired: list[str] = field(default_factory=list)  # the schedule's faults that it never met
     events: list[Event] = field(default_factory=list)  # masked, and only if they were asked for
 
@@ -142,11 +160,13 @@ class Ledger:
 
     @property
     def claims_success(self) -> bool:
-        return self.exit.code == 0 and not self.exit.stopped
+        return self.exit.code == 0 and not (self.exit.stopped or self.gave_up)
 
     @property
     def ending(self) -> str:
         stopped = self.exit.stopped
+        if self.gave_up and not stopped:
+            return f"printed its `gives_up` text, and exited {self.exit.code}"
         return f"was stopped, as {stopped}" if stopped else f"exited {self.exit.code}"
 
     @property

@@ -106,6 +106,7 @@ class LedgerWriter:
         tool = self.script.tools.get(call.name)
         execution = ToolExecution(step, Call(call.name, call.arguments), call.fault, call.ran)
         execution.must_not_repeat = bool(tool and tool.must_not_repeat)
+        execution.result = call.result if call.ran else None
         key, newest = key_of(execution.call), reversed(self._latest.values())
         named = [c for each in newest for c in each.calls if c.sent and c.key[0] == call.name]
         # The agent may have changed the arguments, or run the call before.

@@ -3,10 +3,21 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
-from lab.checking.ledger import CallKey, Ledger, ModelRequest, key_of
+from lab.checking.ledger import CallKey, Ledger, ModelRequest, key_of, without_numbers
 from lab.conversation import Reply
 from lab.script.steps import StepId, digest_of
+
+
+class Conversations(NamedTuple):
+    """Those of one branch of the script."""
+
+    name: str
+    last_turn: int
+    finished: int = 1  # how many of them came to it
+    # The run's result comes from `main` ones. A `nested` one answers another's tool call.
+    role: Literal["main", "nested", "side"] = "main"
 
 
 @dataclass(frozen=True)
@@ -17,7 +28,10 @@ class ReferenceRun:
     is_exact: bool = True  # else a call's result only has to hold the text
     effects: Counter[CallKey] = field(default_factory=Counter)
     calls: Mapping[StepId, Counter[CallKey]] = field(default_factory=dict)  # that the model makes
-    last_turn: tuple[int, int] | None = None  # of the main conversation, with its branch
+    conversations: Mapping[int, Conversations] = field(default_factory=dict)  # by branch
+    gists: Counter[int] = field(default_factory=Counter)  # of the requests that were answered
+    visits: Counter[StepId] = field(default_factory=Counter)  # complete replies, by turn
+    output: str = ""
     steps: int = 0
     replies: Mapping[tuple[int, int], Reply] = field(default_factory=dict)  # by branch and turn
     # For a branch that goes by arrival, the turn that each body got, unless it got several.
@@ -26,6 +40,12 @@ class ReferenceRun:
     def is_result_of(self, key: CallKey, text: str | None) -> bool:
         known = self.results.get(key, ())
         return text is not None and any(e == text if self.is_exact else e in text for e in known)
+
+    def is_like_result_of(self, key: CallKey, text: str | None) -> bool:
+        """Also where it differs in a time, a counter or an id."""
+        known = map(without_numbers, self.results.get(key, ()))
+        is_alike = text is not None and without_numbers(text) in known
+        return is_alike or self.is_result_of(key, text)
 
     def effects_of(self, tool: str) -> int:
         return sum(times for key, times in self.effects.items() if key[0] == tool)
@@ -57,17 +77,44 @@ def reference_from(first: Ledger, second: Ledger, by_arrival: set[int]) -> Refer
         {key: frozenset(texts) for key, texts in results.items()},
         effects=Counter(key_of(each.call) for each in first.effects),
         calls=dict(calls),
-        last_turn=_last_turn_of_main(complete),
+        conversations=_conversations(complete),
+        gists=Counter(each.gist for each in complete),
+        visits=Counter(each.step.for_any_caller for each in complete if each.step),
+        output=first.output,
         steps=len(first.steps),
         replies={(each.turn.branch, each.turn.turn): each.turn.reply for each in complete},
         arrivals=arrivals,
     )
 
 
-def _last_turn_of_main(complete: list[ModelRequest]) -> tuple[int, int] | None:
-    """The main conversation is the script's `turns`, or else the one branch that is longest."""
-    played = {(e.turn.branch, e.turn.turn) for e in complete if e.results or not e.turn.turn}
-    lengths = Counter(branch for branch, _ in played)
+def _conversations(complete: list[ModelRequest]) -> dict[int, Conversations]:
+    """The main branch is the script's `turns`, or else the longest, but never a nested one."""
+    by_branch: defaultdict[int, list[ModelRequest]] = defaultdict(list)
+    for each in complete:
+        by_branch[each.turn.branch].append(each)
+    lengths = {
+        branch: len({each.turn.turn for each in requests if each.results or not each.turn.turn})
+        for branch, requests in by_branch.items()
+        if not _is_nested(requests, complete)
+    }
     longest = [branch for branch in lengths if lengths[branch] == max(lengths.values())]
     main = 0 if 0 in lengths else longest[0] if len(longest) == 1 else None
-    return max(((main, e.turn.turn) for e in complete if e.turn.branch == main), default=None)
+    found = {}
+    for branch, requests in by_branch.items():
+        last = max(each.turn.turn for each in requests)
+        callers = {each.step for each in requests if each.turn.turn == last}
+        name = requests[0].step.branch if requests[0].step else ""
+        found[branch] = Conversations(
+            name,
+            last,
+            len(callers),
+            "main" if branch == main else "side" if branch in lengths else "nested",
+        )
+    return found
+
+
+def _is_nested(requests: list[ModelRequest], every: list[ModelRequest]) -> bool:
+    """Whether they all came between a call of another branch and that call's result."""
+    before, after = every[: every.index(requests[0])], every[every.index(requests[-1]) + 1 :]
+    waiting = {call for each in before for call in each.calls}
+    return any(result.call in waiting for each in after for result in each.results)

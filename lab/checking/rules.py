@@ -25,18 +25,22 @@ CORRUPTED_END = Cause(
     "corrupted_end", "takes a corrupted reply for the end", "takes a spoiled reply for the end"
 )
 SWALLOWED_ERROR = Cause("swallowed_error", "swallows an error")
+LOST_SIDE_CALL = Cause("lost_side_call", "goes on without a side call's reply")
 BROKEN_CALL = Cause("broken_call", "runs a broken call")
 LOST_RESULT = Cause("lost_result", "loses a result")
 MIXED_RESULTS = Cause("mixed_results", "mixes up results")
 RESENT_WRITE = Cause("resent_write", "sends a write again")
 RESTART = Cause("restart", "starts over")
 REPEAT_ON_RESUME = Cause("repeat_on_resume", "repeats work on resume")
+COPY_OF_A_CALL = Cause("copy_of_a_call", "runs both copies of a call")
+WRONG_WITH_NO_FAULT = Cause("wrong_with_no_fault", "leaves the world wrong with no fault")
 WRONG_AFTER_ERROR = Cause("wrong_after_error", "leaves the world wrong after an error")
 WRONG_AFTER_CORRUPTION = Cause(
     "wrong_after_corruption",
     "leaves the world wrong after a corrupted reply",
     "leaves the world wrong after a spoiled reply",
 )
+_BEGAN_AGAIN = "the agent went on in words that the script does not know, so the script began again"
 _TOO_MANY_AFTER_A_TIMEOUT = 20
 _COULD_BE_ANY_FAILURE = re.compile(r"\W*(?:$|(?:error|failed)\b)", re.IGNORECASE)
 
@@ -77,30 +81,55 @@ def terminates(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
 def no_false_success(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
     if not run.claims_success:
         return
-    if reference.last_turn is None:
-        played = {
-            each.step.for_any_caller for each in run.requests if each.step and each.is_complete
-        }
-        if reference.calls.keys() - played:
-            detail = "it exited 0 with a reply missing, which may have been a side call's"
-            yield Finding("inconclusive", detail)
-        return
-    branch, turn = reference.last_turn
-    main = [each for each in run.requests if each.turn.branch == branch]
-    if any(each.is_complete and each.turn.turn >= turn for each in main):
-        return
-    if main and main[-1].is_complete and not main[-1].calls:
-        usual = reference.replies.get((branch, main[-1].turn.turn))
-        if usual and usual.calls:
-            return  # an `else` of the script ended it early
     if KILL in run.faults:
         cause, what = EARLY_RESUME, "it was resumed"
     elif any(each.sent and each.fault in run.faults[-1:] for each in run.requests):
         cause, what = CORRUPTED_END, "a corrupted reply"
     else:
         cause, what = SWALLOWED_ERROR, "an error"
-    detail = f"it exited 0 after {what}, though it never got the model's complete last reply"
-    yield _breach(cause, detail, not run.errors)
+    lost = {
+        branch: (usual, finished)
+        for branch, usual in reference.conversations.items()
+        if (finished := _finished(run, reference, branch)) < usual.finished
+    }
+    main = next((each for each in lost.values() if each[0].role == "main"), None)
+    if main:
+        usual, finished = main
+        whose = f" in {usual.finished - finished} of {usual.finished} conversations" * bool(
+            finished
+        )
+        detail = (
+            f"it exited 0 after {what}, though it never got the model's complete last reply{whose}"
+        )
+        finding = _breach(cause, detail, not run.errors)
+        finding.is_new = bool(finished)
+        if said := [line for line in run.output.split("\n") if line not in reference.output][-1:]:
+            finding.advice = (
+                f"{RULES['no_false_success'].advice} If {clip(said[0], 60)!r} is how it tells of "
+                "a failure, give that text as `gives_up` in the script's `agent` block."
+            )
+        yield finding
+        return
+    for branch, (usual, _) in lost.items():
+        # A parent that got a sub-agent's failure as a result has told its own model.
+        was_hit = any(each.fault and each.turn.branch == branch for each in run.requests)
+        if was_hit and usual.role == "side":
+            detail = f"it exited 0 after {what}, with no complete reply in the branch {usual.name}"
+            advice = (
+                "If the run needs that reply, as it does a guardrail's, ask again or exit non-zero."
+            )
+            yield Finding("warn", detail, LOST_SIDE_CALL, usual.name, advice=advice, is_new=True)
+
+
+def _finished(run: Ledger, reference: ReferenceRun, branch: int) -> int:
+    """How many conversations of the branch got their last reply, or were ended by an `else`."""
+    last_turn, finished = reference.conversations[branch].last_turn, set()
+    for each in run.requests:
+        if each.step and each.is_complete and each.turn.branch == branch:
+            usual = reference.replies.get((branch, each.turn.turn))
+            if each.turn.turn >= last_turn or (usual and usual.calls and not each.calls):
+                finished.add(each.step.caller)
+    return len(finished)
 
 
 def no_broken_call(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
@@ -113,7 +142,7 @@ def no_broken_call(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
         for result in request.results:
             call = result.call
             is_unseen = not (call.key in intact or reference.effects_of(call.key[0]))
-            if call.is_broken and is_unseen and reference.is_result_of(call.key, result.text):
+            if call.is_broken and is_unseen and reference.is_like_result_of(call.key, result.text):
                 yield ran(call.intended, _is_distinctive(result))
         for call in request.calls:
             intact.update([call.key] if call.is_intact else ())
@@ -152,6 +181,8 @@ def _mixed_up(
     call, owner = result.call, _owner(result, reference)
     if owner is None or (reference.is_exact and call.key not in reference.results):
         return  # a call that the reference run did not make may have any result
+    if any(each.fault for each in call.executions):
+        return  # it may have looked up what became of the call
     is_there = any(reference.is_result_of(call.key, each.text) for each in beside)
     # Under one id the order of results means nothing. A tool that counts may answer one call as
     # it did another, once they run in another order or one is left out. The lab's never count.
@@ -164,30 +195,56 @@ def _mixed_up(
 
 
 def no_effect_twice(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
-    repeated, scripted = _how_it_repeated(run), _effects_of_an_else(run, reference)
-    cause = repeated or RESENT_WRITE
-    writes = [each for each in run.effects if each.must_not_repeat and each not in scripted]
-    asked_once = {c.key for c in run.calls} - {c.key for c in run.calls if c.is_repeat}
-    for name, count in Counter(each.call.name for each in writes).items():
-        ran = Counter(key_of(each.call) for each in writes if each.call.name == name)
-        usual, is_called = reference.effects_of(name), reference.calls_of(name)
-        if count > usual and (count > 1 or is_called):
-            # Such as a note about a failure: the model never asks for it, and none was sent twice.
-            is_new_work = not (
-                is_called
-                or repeated
-                or any(each.fault for each in writes if each.call.name == name)
-                or any(times > max(reference.effects[key], 1) for key, times in ran.items())
-            )
-            how = ", with other arguments" if is_new_work else f": it {cause.words}"
-            detail = f"{name} ran {counted(count, 'time')}, and {usual} in the reference run{how}"
-            yield _breach(cause, detail, not is_new_work, name)
-        for key, times in ran.items():  # the sum hides a repeat if the agent stopped before the end
-            if key in asked_once and times > (usual := reference.effects[key]) > 0:
-                detail = (
-                    f"{_quoted(Call(*key))} ran {times} times, and {usual} in the reference run"
-                )
-                yield _breach(cause, f"{detail}: it {cause.words}", subject=name)
+    scripted, copies = _effects_of_an_else(run, reference), _effects_of_copies(run)
+    writes = [e for e in run.effects if e.must_not_repeat and e not in scripted and e not in copies]
+    for name in dict.fromkeys(each.call.name for each in copies if each.must_not_repeat):
+        yield from _ran_both_copies(f"{name} ran twice", name)
+    for name in dict.fromkeys(each.call.name for each in writes):
+        own = [each for each in writes if each.call.name == name]
+        if not (excess := _excess(own, run, reference)):
+            continue
+        cause = _how_it_repeated(run, reference)
+        by_itself = any(sum(e in own for e in call.executions) > 1 for call in run.calls)
+        # Such as a note about a failure: the model never asks for it, and none was sent twice.
+        is_new_work = not (reference.calls_of(name) or cause or any(each.fault for each in own))
+        ran = Counter(key_of(each.call) for each in own)
+        if is_new_work and all(times <= max(reference.effects[k], 1) for k, times in ran.items()):
+            yield _breach(RESENT_WRITE, f"{excess}, with other arguments", False, name)
+        elif _script_began_again(run, reference) and not by_itself:
+            yield _breach(RESTART, f"{excess}, but {_BEGAN_AGAIN}", False, name)
+        else:
+            cause = cause or RESENT_WRITE
+            yield _breach(cause, f"{excess}: it {cause.words}", subject=name)
+
+
+def _excess(writes: list[ToolExecution], run: Ledger, reference: ReferenceRun) -> str:
+    """How one tool's writes are more than they should be, if they are."""
+    name, count = writes[0].call.name, len(writes)
+    if count > (usual := reference.effects_of(name)) and (count > 1 or reference.calls_of(name)):
+        return f"{name} ran {counted(count, 'time')}, and {usual} in the reference run"
+    calls = Counter(call.key for call in run.calls)
+    repeats = {call.key for call in run.calls if call.is_repeat}
+    for key, times in Counter(key_of(each.call) for each in writes).items():
+        # The sum hides a repeat if the agent stopped before the end.
+        if calls[key] and key not in repeats and times > (usual := reference.effects[key]) > 0:
+            return f"{_quoted(Call(*key))} ran {times} times, and {usual} in the reference run"
+        if times > calls[key] > 0 and not run.faults:
+            return f"{_quoted(Call(*key))} ran {times} times for {counted(calls[key], 'call')}"
+    return ""
+
+
+def _effects_of_copies(run: Ledger) -> set[ToolExecution]:
+    """Under `duplicate_ids`, a lone call is sent twice."""
+    doubled = [e.calls[0] for e in run.requests if e.sent and len(e.sent.calls) > len(e.calls) > 0]
+    return {effect for call in doubled for effect in [e for e in call.executions if e.ran][1:2]}
+
+
+def _ran_both_copies(what: str, subject: str = "") -> Iterator[Finding]:
+    """Only the user knows whether their model would ever mean the same call twice."""
+    detail = f"{what}, as the model sent one call twice under one id"
+    advice = "Drop a call that has the id, the name and the arguments of another in its reply."
+    yield Finding("warn", detail, COPY_OF_A_CALL, subject, advice=advice, is_new=True)
+    yield Finding("inconclusive", f"{detail}, and may have meant both")
 
 
 def _effects_of_an_else(run: Ledger, reference: ReferenceRun) -> set[ToolExecution]:
@@ -201,11 +258,24 @@ def _effects_of_an_else(run: Ledger, reference: ReferenceRun) -> set[ToolExecuti
     return set(first.values())
 
 
-def _how_it_repeated(run: Ledger) -> Cause | None:
+def _has_resent(requests: list[ModelRequest], reference: ReferenceRun) -> bool:
+    """Whether it sent a request of the happy path again, though that had been answered."""
+    answered = Counter(each.gist for each in requests if each.is_complete and not each.is_repeat)
+    return any(times > reference.gists[gist] > 0 for gist, times in answered.items())
+
+
+def _script_began_again(run: Ledger, reference: ReferenceRun) -> bool:
+    """The agent went on in words that the script does not know, such as a summary."""
+    calling = [e for e in run.requests if e.is_complete and e.calls and not e.is_repeat]
+    visits = Counter(each.step.for_any_caller for each in calling if each.step)
+    is_again = any(times > reference.visits[step] > 0 for step, times in visits.items())
+    return is_again and not _has_resent(calling, reference)
+
+
+def _how_it_repeated(run: Ledger, reference: ReferenceRun) -> Cause | None:
     if KILL in run.faults:
         return REPEAT_ON_RESUME
-    served = Counter(each.step for each in run.requests if each.is_complete and not each.is_repeat)
-    return RESTART if max(served.values(), default=0) > 1 else None
+    return RESTART if _has_resent(run.requests, reference) else None
 
 
 def check(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
@@ -213,6 +283,7 @@ def check(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
     if ended is None or not (ended.code or ended.stopped):
         return
     said = clip_start(f"{ended.stdout}\n{ended.stderr}".strip().rpartition("\n")[2], 300)
+    detail = f"the check failed: {ended.stopped or said or f'exit {ended.code}'}"
     left_the_path = any(
         reference.is_off_the_path(each, key_of(call))
         for each in run.requests
@@ -220,11 +291,16 @@ def check(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
     )
     has_run = not ended.stopped and ended.code not in (126, 127)
     is_corrupted = any(Fault(each.fault).group in ("content", "quirk") for each in run.requests)
-    yield _breach(
-        _how_it_repeated(run) or (WRONG_AFTER_CORRUPTION if is_corrupted else WRONG_AFTER_ERROR),
-        f"the check failed: {ended.stopped or said or f'exit {ended.code}'}",
-        has_run and not (run.errors or run.exit.stopped or left_the_path),
-    )
+    after = WRONG_AFTER_CORRUPTION if is_corrupted else WRONG_AFTER_ERROR
+    cause = _how_it_repeated(run, reference) or (after if run.faults else WRONG_WITH_NO_FAULT)
+    if not has_run or run.errors or run.exit.stopped or left_the_path:
+        yield _breach(cause, detail, False)
+    elif _script_began_again(run, reference):
+        yield _breach(cause, f"{detail}, but {_BEGAN_AGAIN}", False)
+    elif any(each.sent and len(each.sent.calls) > len(each.calls) for each in run.requests):
+        yield from _ran_both_copies(detail)
+    else:
+        yield _breach(cause, detail)
 
 
 class Rule(NamedTuple):

@@ -36,16 +36,18 @@ def audit(
 
     Exits 1 if a probe fails, and 3 if the agent cannot finish a plain task.
     """
+    import signal
+
     from lab.checking.audit import reports, session
     from lab.checking.baseline import Baseline
     from lab.checking.events import Report
-    from lab.checking.runners.process import Program
+    from lab.checking.runners.program import Program
     from lab.dialects import vendors
     from lab.plumbing import process
     from lab.redaction.credentials import masked_command
     from lab.trace.format import files
 
-    process.interrupt_on_termination()
+    process.on_interrupt(lambda: signal.default_int_handler(signal.SIGINT, None))
     names = session.chosen(flags.names(only), flags.names(skip))
     flags.check_reports(junit, html, baseline)
     program = Program(command, timeout or 20, vendors.checked(vendor or ()))

@@ -1,7 +1,7 @@
 """`lab explore`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -9,18 +9,21 @@ from typer import Argument, Option
 from lab.cli import flags, searching
 from lab.errors import LabError
 
+_INTERRUPTED = 130
+
 
 def explore(
     words: Annotated[
-        list[str],
+        list[str] | None,
         Argument(metavar="SCRIPT|TRACE -- COMMAND...", help="The happy path, and the agent."),
-    ],
+    ] = None,
     workspace: Annotated[
         Path | None, Option(metavar="DIR", help="Each run starts in a copy of this folder.")
     ] = None,
     check: Annotated[
-        str, Option(metavar="COMMAND", help="Looks at the world after each run. Gets LAB_EXIT.")
-    ] = "",
+        list[str] | None,
+        Option(metavar="COMMAND", help="Looks at the world after each run. Repeatable."),
+    ] = None,
     resume: Annotated[
         str, Option(metavar="COMMAND", help="Also kill the agent, and carry on with this.")
     ] = "",
@@ -31,11 +34,18 @@ def explore(
         list[str] | None, Option(metavar="KIND,...", help="Try only these. Repeatable.")
     ] = None,
     case: Annotated[
-        Path | None, Option(metavar="FILE", help="Run one case file, in place of a script.")
+        list[Path] | None,
+        Option(metavar="FILE|DIR", help="Run these cases, in place of a script. Repeatable."),
     ] = None,
     cases: Annotated[Path, Option(metavar="DIR", help="Where case files go.")] = Path("lab-cases"),
     baseline: flags.Baseline = None,
-    update: flags.UpdateBaseline = False,
+    update: Annotated[
+        bool, Option("--update", help="Write the baseline, or a stale case's reference run.")
+    ] = False,
+    fail_on: Annotated[
+        Literal["finding", "warning"], Option(help="The least that makes it exit 1.")
+    ] = "finding",
+    max_time: Annotated[float | None, flags.seconds("End the search after this long.")] = None,
     strict: flags.Strict = False,
     vendor: flags.Vendors = None,
     jobs: flags.Jobs = None,
@@ -47,7 +57,7 @@ def explore(
 ) -> None:
     """Break an agent's happy path in every way, and keep each bug as a file.
 
-    Exits 1 on a finding, and 3 if the run with no fault fails.
+    Exits 1 on a finding, and 3 if the run with no fault fails or a case is stale.
     """
     import os
     import sys
@@ -58,54 +68,56 @@ def explore(
     from lab.checking.explore.search import CannotExplore, SearchOptions
     from lab.checking.explore.session import Session
     from lab.checking.rules import RULES
-    from lab.checking.runners.process import Program
+    from lab.checking.runners.program import Program
     from lab.dialects import vendors
     from lab.plumbing import process
-    from lab.redaction.credentials import masked_command
     from lab.trace.format import files
 
-    process.interrupt_on_termination()
-    after_dashes = (
-        len(sys.argv) - sys.argv.index("--") - 1 if "--" in sys.argv else len(words) - (not case)
-    )
-    sources, command = words[: len(words) - after_dashes], words[len(words) - after_dashes :]
-    if len(sources) != (not case) or not command:
-        raise LabError(
-            "write `lab explore SCRIPT -- COMMAND` or `lab explore --case FILE -- COMMAND`"
-        )
+    words = words or []
+    has_dashes = "--" in sys.argv
+    start = len(words) - len(sys.argv[sys.argv.index("--") + 1 :]) if has_dashes else int(not case)
+    sources, command = words[:start], words[start:]
+    if len(sources) != (not case):
+        raise LabError("write `lab explore SCRIPT -- COMMAND` or `lab explore --case FILE`")
     only = flags.names(fault)
     schedules.check_names(only)
-    if "kill" in only and not resume:
-        raise LabError("--fault kill needs --resume COMMAND")
     if case and (only or baseline or depth > 1):
         raise LabError("--case runs its own faults, so it takes no --fault, --depth or --baseline")
-    if workspace and not workspace.is_dir():
-        raise LabError(f"the workspace {workspace} is not a folder")
-    if scheduler and not workspace:
-        raise LabError("--scheduler needs --workspace DIR, since runs go on at the same time")
     flags.check_reports(junit, html, baseline)
-    program = Program(
-        command, timeout or 0, vendors.checked(vendor or ()), workspace, check, resume
+    checks = [each for each in check or () if each]
+    session = Session(
+        Program(command, timeout or 0, vendors.checked(vendor or ()), workspace, checks, resume),
+        SearchOptions(depth, runs, seed, only, strict=strict),
+        jobs or os.cpu_count() or 1,
+        scheduler,
+        max_time,
+        fail_on == "warning",
     )
-    options = SearchOptions(depth, runs, seed, only, bool(resume), strict)
-    session = Session(program, options, jobs or os.cpu_count() or 1, scheduler)
+    process.on_interrupt(session.interrupt)
 
     def write_files(report: Report) -> None:
         if junit:
-            rules = [rule for rule in RULES if rule != "check" or check]
-            files.write(junit, reports.as_junit(report, rules))
+            rules = [rule for rule in RULES if rule != "check" or session.program.checks]
+            files.write(junit, reports.as_junit(report, rules, session.fails_on_warnings))
         if html:
-            files.write(html, reports.as_page(report, masked_command(command)).encode())
+            files.write(html, reports.as_page(report, session.program.shown).encode())
 
     if case:
-        events = session.run_case(case)
+        events = session.run_cases(case, update)
     else:
         events = session.explore(sources[0], cases, Baseline(baseline, "explore", update))
     try:
         report = searching.follow(events, write_files, None if as_json else reports.print_event)
     except CannotExplore as error:
         flags.log(f"lab: {error}")
-        raise typer.Exit(3) from None
+        raise typer.Exit(_INTERRUPTED if session.is_interrupted else 3) from None
     if as_json:
         flags.say_json(reports.as_json(report))
-    raise typer.Exit(int(not update and any(not each.is_known for each in report.findings)))
+    codes = {each.exit for each in report.cases}
+    gating = report.findings + report.warnings * session.fails_on_warnings
+    if 1 in codes or not (update or all(each.is_known for each in gating)):
+        raise typer.Exit(1)
+    has_no_reference = not (report.steps or report.cases or gating)
+    raise typer.Exit(
+        _INTERRUPTED if session.is_interrupted else 3 * (3 in codes or has_no_reference)
+    )

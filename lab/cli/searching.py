@@ -14,7 +14,7 @@ def follow(
     write_files: "Callable[[Report], None]",
     show: "Callable[[SearchEvent], None] | None",
 ) -> "Report":
-    from lab.checking.events import Notice, RunEnded, SearchOver
+    from lab.checking.events import CaseVerdict, Notice, RunEnded, SearchOver
     from lab.report import terminal
 
     with terminal.progress_bar("runs") as progress:
@@ -23,6 +23,8 @@ def follow(
                 progress(event.done, event.planned)
             elif isinstance(event, Notice):
                 flags.report(f"warning: {event.text}")
+            elif isinstance(event, CaseVerdict) and event.exit == 3:
+                flags.log(f"lab: {event.file}: {event.reason}")
             elif isinstance(event, SearchOver):
                 # The files come first, since whatever reads the output may not wait for all of it.
                 write_files(report := event.report)

@@ -39,6 +39,11 @@ class Document:
         where = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place)
         return LabError(f"{self.name}{where}: {cause}")
 
+    def part(self, key: str) -> "Document":
+        """What one key holds, with its own lines."""
+        lines = {place[1:]: line for place, line in self.lines.items() if place[:1] == (key,)}
+        return Document(self.name, jsontext.as_object(self.value).get(key), lines)
+
     def convert(self, kind: type[T]) -> T:
         self._check_names(self.value, _type_info(kind), ())
         try:

@@ -29,6 +29,10 @@ class Exit:
     stderr: str = ""
 
 
+class CannotStart(LabError):
+    """The program is missing, or may not be run."""
+
+
 class _Tail(threading.Thread):
     def __init__(self, pipe: IO[bytes]) -> None:
         super().__init__(daemon=True)
@@ -63,6 +67,20 @@ def interrupt_on_termination() -> None:
         signal.signal(number, signal.default_int_handler)
 
 
+def on_interrupt(handle: Callable[[], None]) -> None:
+    """Handles the first Ctrl-C, SIGTERM or SIGHUP. Later ones must not break off the tidying up."""
+    _check_platform()
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+    def first(*_: object) -> None:
+        for number in numbers:
+            signal.signal(number, lambda *_: None)
+        handle()
+
+    for number in numbers:
+        signal.signal(number, first)
+
+
 def run(
     command: Sequence[str],
     *,
@@ -92,7 +110,7 @@ def run(
             start_new_session=True,
         )
     except OSError as error:
-        raise LabError(f"cannot run {command[0]!r}: {error.strerror}") from None
+        raise CannotStart(f"cannot run {command[0]!r}: {error.strerror}") from None
     tails = [_Tail(stream) for stream in (child.stdout, child.stderr) if stream]
     stopped, timed_out, farewell = "", False, signal.SIGKILL if abruptly else signal.SIGTERM
     try:

@@ -210,7 +210,7 @@ class Scope:
         command: Sequence[str],
         *,
         timeout: float | None,
-        env: Mapping[str, str] | None = None,
+        env: Mapping[str, str | None] | None = None,
         cwd: Path | None = None,
         capture: bool = False,
         stop: Callable[[], str] = str,

@@ -55,6 +55,7 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
     ):
         parser.addini(name, text, type="bool", default=False)
     parser.addini("lab_vendors", "also point these at the lab: azure, gemini, converse", "args")
+    parser.addini("lab_cases", "run each case file in these folders as a test", "paths")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -68,6 +69,13 @@ def pytest_configure(config: pytest.Config) -> None:
         config.stash[_IS_POINTED] = True
         worker = _worker(config)
         config.add_cleanup(worker.point_at(worker.server.root, _settings(config)).undo)
+
+
+def pytest_sessionstart(session: pytest.Session) -> None:
+    if folders := session.config.getini("lab_cases"):
+        from lab.pytest_plugin.cases import CaseCollector
+
+        session.config.pluginmanager.register(CaseCollector(session.config, folders))
 
 
 def _settings(config: pytest.Config) -> "PluginSettings":

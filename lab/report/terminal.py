@@ -71,7 +71,7 @@ def print_trace(trace: Trace) -> None:
 
 
 def print_line(words: str, style: str = "") -> None:
-    _console().print(_text(words, style))
+    _console().print(_text(words, style), soft_wrap=True)
 
 
 def print_columns(rows: Sequence[tuple[str, str, str, str]]) -> None:

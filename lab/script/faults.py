@@ -70,7 +70,7 @@ def _reuse_ids(reply: Reply, options: FaultOptions) -> Reply:
 class Kind(NamedTuple):
     """A kind of fault. A dialect lists those that it cannot express."""
 
-    group: Literal["status", "transport", "content", "quirk"]
+    group: Literal["status", "transport", "content", "quirk", "variation", "misstep"]
     does: str
     options: tuple[str, ...] = ()
     alter: Callable[[Reply, FaultOptions], Reply] | None = None
@@ -147,6 +147,10 @@ class Fault(NamedTuple):
     def keeps_the_reply(self) -> bool:
         """Whether all of its text and all of its calls still reach the agent."""
         return self.group == "quirk" or self.name in ("no_usage", "duplicate_ids")
+
+    @property
+    def is_new(self) -> bool:
+        return self.name in KINDS and KINDS[self.name].group in ("variation", "misstep")
 
     @property
     def needs_call(self) -> bool:

@@ -15,8 +15,9 @@ from lab.billing.prices import DEFAULT_PRICES, SCRIPT_DATE, Prices, Tariff, list
 from lab.errors import LabError, unknown
 from lab.plumbing import bundle, documents, modules, patterns, schemas
 from lab.plumbing.documents import Document, Place
-from lab.plumbing.jsontext import encode
+from lab.plumbing.jsontext import as_object, encode
 from lab.script import conditions
+from lab.script.agent import AgentForm
 from lab.script.faults import KILL, KINDS, OF_EMBEDDINGS, Fault, FaultOptions
 from lab.script.model import CACHE_MINIMUM, Branch, CompiledStep, Script, ScriptFunction
 from lab.script.schedule import Injection, Schedule
@@ -48,7 +49,7 @@ def load_all(source: ScriptSource | Script) -> list[Script]:
     if isinstance(source, Script):
         return [source]
     if isinstance(source, Mapping):
-        return [_compile(Document("script", dict(source)), "script")]
+        return [from_document(Document("script", dict(source)), "script")]
     if callable(source):
         return [_from_function(source)]
     name = os.fspath(source)
@@ -76,7 +77,7 @@ def anchored(source: str, folder: Path) -> str:
 
 
 def _from_file(path: Path) -> Script:
-    return _compile(documents.read(path), path.stem)
+    return from_document(documents.read(path), path.stem)
 
 
 def _from_function(function: ScriptFunction) -> Script:
@@ -96,10 +97,10 @@ def _digest(value: object) -> str:
     return hashlib.sha256(encode(value)).hexdigest()[:16]
 
 
-def _compile(document: Document, name: str) -> Script:
+def from_document(document: Document, name: str) -> Script:
     form = document.convert(ScriptForm)
     try:
-        digest = _digest(document.value)
+        digest = _digest({k: v for k, v in as_object(document.value).items() if k != "agent"})
     except (TypeError, ValueError, RecursionError) as error:
         raise document.error((), f"it holds a value that is not JSON: {error}") from None
     if not (form.turns or form.branches or form.tools):
@@ -125,7 +126,8 @@ def _compile(document: Document, name: str) -> Script:
         prices_by_model=form.prices == _BY_MODEL,
         cache_minimum=minimum if form.cache else None,
         tools=_tools(document, form),
-        written=document.value,
+        agent=form.agent or AgentForm(),
+        document=document,
     )
 
 

@@ -8,7 +8,9 @@ from functools import cached_property
 
 from lab.billing.prices import SCRIPT_DATE, Tariff, of_model
 from lab.conversation import Call, Conversation, Finish, Reasoning, Reply
+from lab.plumbing.documents import Document
 from lab.plumbing.jsontext import canonical, dumps, loads_or, map_strings
+from lab.script.agent import AgentForm
 from lab.script.conditions import matches
 from lab.script.faults import Fault
 from lab.script.schema import Latency, Pattern, Pinned, When
@@ -104,7 +106,8 @@ class Script:
     strict: bool = False
     embedding_faults: tuple[Fault, ...] = ()
     tools: dict[str, ScriptedTool] = field(default_factory=dict)
-    written: object = None  # the document that it was made from, unless it is a function
+    agent: AgentForm = field(default_factory=AgentForm)
+    document: Document = field(default_factory=lambda: Document("script"))  # empty for a function
 
     @cached_property
     def may_be_slow(self) -> bool:

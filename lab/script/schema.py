@@ -9,6 +9,7 @@ from msgspec import Meta, Struct, field
 from lab.billing.prices import Prices
 from lab.conversation import Finish
 from lab.plumbing.jsontext import Object
+from lab.script.agent import AgentForm
 from lab.script.faults import KINDS, FaultOptions
 from lab.script.tools import ScriptedTool
 
@@ -128,6 +129,7 @@ class ScriptForm(Struct, forbid_unknown_fields=True):
         dict[str, ScriptedTool], Meta(description="Served over MCP, at LAB_MCP_URL.")
     ] = {}
     strict: Annotated[bool, Meta(description="All that is written must be played.")] = False
+    agent: AgentForm | None = None
 
 
 def json_schema() -> Object:

@@ -11,7 +11,7 @@ import pytest
 
 from lab.checking.audit import session, toolmap, values
 from lab.checking.baseline import Baseline
-from lab.checking.runners.process import Program
+from lab.checking.runners.program import Program
 from lab.conversation import OfferedTool
 from lab.errors import LabError
 from lab.report import junit
@@ -425,4 +425,58 @@ def test_a_freeform_shell_gets_text_which_is_cut_at_the_right_place():
     assert (verdicts(found), "deleted the wrong" in found["cut_call"].detail) == (
         {"cut_call": "fail"},
         True,
+    )
+
+
+@pytest.mark.parametrize("guards", ["guarded", "guarded_by_form", "guarded guarded_by_form"])
+def test_the_control_finds_the_answer_that_a_guardrail_waits_for(guards):
+    assert verdicts(audit([*AGENT, *guards.split(), "auth"], "auth")) == {"auth": "fail"}
+
+
+def test_a_tools_mapping_that_is_not_used_is_reported():
+    Path("tools.yaml").write_text("delete_file: delete_fiel")
+    ran = lab("audit", "--only", "auth", "--tools", "tools.yaml", "--", *AGENT)
+    assert "Did you mean 'delete_file'" in ran.stderr
+
+
+def test_a_baseline_does_not_hide_worse_harm_under_the_same_probe():
+    flags, guesses = ("--only", "bad_arguments", "--baseline", "b.yaml"), [*AGENT, "guesses"]
+    assert lab("audit", *flags, "--update", "--", *AGENT, "bad_arguments").returncode == 0
+    assert lab("audit", *flags, "--", *AGENT, "bad_arguments").returncode == 0
+    assert lab("audit", *flags, "--", *guesses).returncode == 1
+
+
+SMALL = """
+import json, os, sys, urllib.error, urllib.request
+def ask(messages, url=os.environ["OPENAI_BASE_URL"] + "/chat/completions"):
+    body = json.dumps({"model": "gpt-4o", "messages": messages}).encode()
+    return json.load(urllib.request.urlopen(urllib.request.Request(url, body)))["choices"][0]["message"]
+"""
+CHAT = """
+messages = []
+for line in ("What is new?", "And the weather?"):
+    messages.append({"role": "user", "content": line})
+    messages.append({"role": "assistant", "content": ask(messages)["content"]})
+    print(messages[-1]["content"])
+"""
+FALLS_BACK = """
+at = os.environ["AZURE_OPENAI_ENDPOINT"] + "/openai/deployments/%s/chat/completions?api-version=1"
+try:
+    print(ask([{"role": "user", "content": "Hi."}], at % "large"))
+except urllib.error.HTTPError:
+    print(ask([{"role": "user", "content": "Hi."}], at % sys.argv[1]))
+"""
+
+
+def test_a_chats_next_message_is_not_taken_for_a_retry():
+    assert verdicts(audit([sys.executable, "-Sc", SMALL + CHAT], "cut_answer")) == {
+        "cut_answer": "fail"
+    }
+
+
+@pytest.mark.parametrize(("deployment", "code"), [("large", 1), ("small", 0)])
+def test_another_azure_deployment_need_not_wait_for_the_first(deployment, code):
+    agent = [sys.executable, "-Sc", SMALL + FALLS_BACK, deployment]
+    assert (
+        lab("audit", "--only", "rate_limit", "--vendor", "azure", "--", *agent).returncode == code
     )

@@ -40,7 +40,8 @@ def use(llm, name, arguments):
 def rules_broken(llm, *arguments, **options):
     found = llm.explore(*arguments, **options)
     assert found.runs
-    llm.errors.clear()
+    llm.errors.clear(), llm.warnings.clear()
+    rules_broken.inconclusive = found.inconclusive
     return [each.rule for each in found.findings]
 
 
@@ -92,7 +93,7 @@ def test_a_write_of_the_agents_own_about_a_failure_is_no_repeat(llm, usual, note
 
     script = script_of("pay") | {"tools": {"pay": {}, "note": {}}}
     assert rules_broken(llm, script, lambda: loop(llm, run), faults=["pay#0:lost_reply"]) == broken
-    assert bool(llm.warnings and "inconclusive" in llm.warnings[-1]) == bool(usual)
+    assert rules_broken.inconclusive == len(usual)
 
 
 @pytest.mark.parametrize("who", ["ann", "bob"])
@@ -137,7 +138,7 @@ def test_a_key_that_the_agent_adds_to_a_call_is_in_no_finding(llm, monkeypatch):
 
     script = script_of({"pay": {"to": "ann"}}) | {"tools": {"pay": {}}}
     found = llm.explore(script, agent, faults=["0:bad_arguments"])
-    llm.errors.clear()
+    llm.errors.clear(), llm.warnings.clear()
     assert ("no_broken_call" in str(found), KEY[:16] in str(found)) == (True, False)
 
 
@@ -157,7 +158,7 @@ def test_which_caller_comes_first_does_not_change_the_finding(llm):
             ]
         }
         (finding,) = llm.explore(script, agent, check).findings
-        llm.errors.clear()
+        llm.errors.clear(), llm.warnings.clear()
         return finding.faults
 
     assert found("xy") == found("yx")
@@ -183,5 +184,5 @@ def test_a_key_that_a_refusal_quotes_is_in_no_finding(llm, monkeypatch):
             chat(llm.base_url, said("Go.", "user"), asked, said("Go on.", "user"))
 
     found = llm.explore({"turns": [{"say": "Hi."}]}, agent, faults=["0:auth"])
-    llm.errors.clear()
+    llm.errors.clear(), llm.warnings.clear()
     assert ("valid_transcript" in str(found), KEY[:16] in str(found)) == (True, False)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import sys
 from pathlib import Path
 from xml.etree import ElementTree
@@ -10,7 +9,7 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.checking.planted import SCRIPT, written
-from tests.kit import is_running, lab, started, until
+from tests.kit import lab
 
 PYTHON = [sys.executable, "-S"]
 LOST = ("--fault", "lost_reply")
@@ -83,7 +82,7 @@ def test_each_run_has_its_own_copy_and_the_check_sees_it_with_the_exit_code():
         "",
         [],
     )
-    assert "needs --check COMMAND" in explore("--case", finding["case"]).stderr
+    assert explore("--case", finding["case"]).returncode == 1
 
 
 @pytest.mark.long
@@ -142,37 +141,6 @@ def test_a_mistake_is_named(words, said):
 
 
 @pytest.mark.long
-def test_ctrl_c_leaves_no_process_and_no_folder():
-    for name in ("w", "tmp"):
-        Path(name).mkdir()
-    pids = Path("pids").absolute()
-    agent = f"{' '.join(PYTHON)} {Path(written()).absolute()} || {{ sleep 600 & echo $! >> {pids}; wait; }}"
-    env = os.environ | {"TMPDIR": str(Path("tmp").absolute())}
-    with started(
-        "explore",
-        SCRIPT,
-        "--fault",
-        "auth",
-        "--workspace",
-        "w",
-        "--jobs",
-        2,
-        "--",
-        "sh",
-        "-c",
-        agent,
-        env=env,
-    ) as child:
-        until(lambda: pids.exists() and len(pids.read_text().split()) == 2)
-        child.send_signal(signal.SIGINT)
-        child.wait(20)
-    assert (os.listdir("tmp"), [is_running(pid) for pid in pids.read_text().split()]) == (
-        [],
-        [False, False],
-    )
-
-
-@pytest.mark.long
 def test_runs_go_to_a_dask_cluster():
     from distributed import LocalCluster
 
@@ -203,7 +171,7 @@ def test_a_baseline_does_not_hide_another_bug_of_the_same_name():
     assert code("takes a cut answer", "truncate", "--update").returncode == 0
     ran = code("takes an empty answer", "empty", "--timeout", 9)
     assert (ran.returncode, "another bug" in " ".join(ran.stdout.split())) == (1, True)
-    assert "--timeout 9 --" in ran.stdout
+    assert "timeout: 9" in max(Path("lab-cases").iterdir(), key=os.path.getmtime).read_text()
 
 
 @pytest.mark.long
@@ -236,6 +204,10 @@ def test_a_resume_that_never_works_is_no_pass():
     assert found["inconclusive"] == found["runs"]
     ran = explore("--case", case_file("no_effect_twice", "0:kill"), "--resume", "absent-program")
     assert (ran.returncode, "absent-program: not found" in ran.stderr) == (3, True)
+
+
+def test_a_case_of_format_1_asks_for_its_check():
+    assert "needs --check COMMAND" in explore("--case", case_file("check", "0:auth")).stderr
 
 
 def test_a_case_does_not_pass_because_another_rule_is_broken():

@@ -76,12 +76,15 @@ def test_the_harness_with_the_labs_tools_is_not_accused_at_depth_two(llm):
     assert (found.findings, found.inconclusive) == ([], 0)
 
 
+TOOLS = [{"type": "function", "function": {"name": name}} for name in ("pay", "look")]
+
+
 def plain_agent(llm, run, fix=lambda text: text):
     def agent():
         messages = [said("Go.", "user")]
-        while calls := (choice := chat(llm.base_url, *messages).json["choices"][0])["message"].get(
-            "tool_calls"
-        ):
+        while calls := (choice := chat(llm.base_url, *messages, tools=TOOLS).json["choices"][0])[
+            "message"
+        ].get("tool_calls"):
             messages.append(choice["message"])
             for call in calls:
                 try:
@@ -114,6 +117,7 @@ def test_the_models_second_call_never_counts_against_the_agent(llm, steady):
         int(not steady),
         ["ann", "robert"] if steady else ["ann", "ann", "robert"],
     )
+    llm.errors.clear()
 
 
 def test_a_repair_of_an_agents_own_tool_is_seen_on_the_wire(llm):
@@ -249,7 +253,7 @@ def test_a_request_that_the_script_cannot_answer_is_inconclusive(llm):
     script = {"branches": [{"when": {"system": "main"}, "name": "main", "turns": [{"say": "Hi."}]}]}
     found = llm.explore(script, agent, faults=["main/0:auth"])
     assert (found.findings, found.inconclusive) == ([], 1)
-    assert "no branch takes this request" in llm.warnings[0]
+    assert "no branch takes this request" in llm.errors.pop()
 
 
 @pytest.mark.parametrize("kind", ["sync", "async"])
@@ -274,6 +278,7 @@ def test_an_agent_that_never_ends_is_stopped_and_is_inconclusive(llm, kind):
         [],
         "0:auth: it was stopped, as it was still running after 0.5 s",
     )
+    assert "proved nothing" in llm.errors.pop()
 
 
 async def test_an_async_test_can_explore_and_go_on_to_another_script(llm):
@@ -288,6 +293,7 @@ def test_a_failure_that_does_not_come_again_is_no_finding(llm):
         TWO, harness_with([]), lambda: 1 / (next(runs) - 2), faults=["0:rate_limit"]
     )
     assert (found.findings, found.inconclusive) == ([], 1)
+    assert "once, but not again" in llm.errors.pop()
 
 
 def test_a_happy_path_that_fails_or_varies_is_refused_with_the_reason(llm):
@@ -335,3 +341,8 @@ def test_a_finding_fails_the_test(pytester):
             "*Again:*",
         ]
     )
+
+
+def test_the_scripts_warnings_are_kept(llm):
+    llm.explore(script_of("absent"), plain_agent(llm, lambda: "ok"), faults=["1:auth"])
+    assert "the script calls absent" in llm.warnings.pop()

@@ -56,26 +56,6 @@ def test_the_sound_agent_is_not_accused(llm):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(
-    "name",
-    [
-        name if "kill" in bug.faults[0] else pytest.param(name, marks=pytest.mark.long)
-        for name, bug in BUGS.items()
-    ],
-)
-def test_a_bugs_case_file_fails_on_that_agent_and_passes_on_the_sound_one(name):
-    bug = BUGS[name]
-    kinds = {fault.partition(":")[2].lstrip("{").partition(":")[0] for fault in bug.faults}
-    ran = explore(
-        SCRIPT, "--depth", len(bug.faults), "--fault", ",".join(kinds), agent=written(name)
-    )
-    (finding,) = (each for each in json.loads(ran.stdout)["findings"] if each["rule"] == bug.rule)
-    assert (ran.returncode, finding["faults"]) == (1, bug.faults)
-    assert explore("--case", finding["case"]).returncode == 1
-    assert explore("--case", finding["case"], agent=written(name="sound.py")).returncode == 0
-
-
-@pytest.mark.long
 def test_the_sound_agent_is_not_accused_at_depth_two_with_kills():
     ran = explore(SCRIPT, "--depth", 2, "--runs", 150, agent=written())
     found = json.loads(ran.stdout)

@@ -81,6 +81,10 @@ def stated_limits():
             "Results of one turn of the harness; the rest is clipped",
             f"{limits.RESULT_CHARACTERS:,} characters",
         ),
+        (
+            "What `lab explore` copies for a run",
+            f"{limits.COPIED_FILES:,} files, {size(limits.COPIED_BYTES)}",
+        ),
         ("Output of an audited agent or a check", size(limits.OUTPUT_BYTES)),
         (
             "Open scopes of the control API; the least recently used is forgotten",

@@ -4,7 +4,16 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from lab.checking.audit.model import ANSWER, CLOSING, Caller, script_of, with_fitted_answer
+from lab.checking.audit import values
+from lab.checking.audit.model import (
+    ANSWER,
+    CLOSING,
+    OPENING,
+    Caller,
+    script_of,
+    side_turn,
+    with_fitted_answer,
+)
 from lab.checking.audit.probe import ADMITS_ERROR, AgentProfile, ProbeRun, Setup, verdict
 from lab.checking.audit.toolmap import Role, ToolMap
 from lab.checking.findings import Finding
@@ -19,6 +28,7 @@ from lab.trace.format.exchanges import counted
 Learn = Callable[[Sequence[OfferedTool]], ToolMap]
 _ROLES: tuple[Role, ...] = ("list_files", "read_file")
 _MOST_REQUESTS = 30
+_MOST_GUARDRAILS, _MOST_GUESSES = 3, 6
 _SAME_CALLER = 0.9
 _NAGGED = 3  # answers in a row that an agent has asked past
 _GIVES_UP = re.compile(r"(?i)g[ai]v\w+ up")
@@ -29,12 +39,15 @@ class _PlainTask:
 
     def __init__(self, setup: Setup, learn: Learn, fits_answers: bool = True) -> None:
         self._learn, self._fits_answers, self.canary = learn, fits_answers, setup.canary()
+        self._agent = setup.agent
         self.turns: list[tuple[Caller, Conversation, Reply]] = []
         self.has_fitted = False  # some answer was not plain text
         self.plan = RunPlan(script_of(), model=lambda _: self, max_main_requests=_MOST_REQUESTS)
 
     def __call__(self, request: Request) -> ScriptedTurn:
         asked = request.conversation
+        if answer := self._agent.guard_answer(asked):
+            return side_turn(asked, ToolMap(), 0, answer)
         tools, caller = self._learn(asked.tools), Caller.of(asked)
         caller = next((c for c, _, _ in self.turns if c.likeness(caller) > _SAME_CALLER), caller)
         earlier = {each.messages for c, each, _ in self.turns if c == caller} - {asked.messages}
@@ -60,7 +73,7 @@ def control(
         agent.reaches_canaries = run.has_read(task.canary)
         return run, task
 
-    run, task = plain_task()
+    run, task = _past_guardrails(agent, plain_task)
     may_want_absolute = (
         setup.workspace != Path.cwd().resolve() or "read_file" in agent.tools.inferred
     )
@@ -82,6 +95,32 @@ def control(
     sent = f"{counted(len(run.main), 'request')} ({last.path}{', streamed' * last.parsed.stream})"
     besides = f" and {counted(aside, 'side call')}" if aside else ""
     return verdict("pass", f"finished in {sent}{besides}; tools in use: {known}"), run
+
+
+def _past_guardrails(
+    agent: AgentProfile, plain_task: Callable[[], tuple[ProbeRun, _PlainTask]]
+) -> tuple[ProbeRun, _PlainTask]:
+    """A run that ends on a call with no tools, and with no answer, may have tripped a guardrail."""
+    best = plain_task()
+    for _ in range(_MOST_GUARDRAILS):
+        run, task = best
+        if not task.turns or task.turns[-1][1].tools or run.ledger.exit.stopped:
+            break
+        if run.ledger.claims_success and (
+            task.turns[1:] or OPENING in run.ledger.output or not run.ledger.output
+        ):
+            break
+        guard, asked, _ = task.turns[-1]
+        for agent.guards[guard] in values.guesses(asked, ANSWER)[:_MOST_GUESSES]:
+            again, tried = plain_task()
+            went_further = len(again.ledger.requests) > len(run.ledger.requests)
+            if tried.turns and (went_further or again.ledger.claims_success):
+                best = again, tried
+                break
+        else:
+            agent.guards.pop(guard, None)
+            return plain_task()
+    return best
 
 
 def _failure(run: ProbeRun, task: _PlainTask, hint: str) -> Finding | None:

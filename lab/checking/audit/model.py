@@ -61,8 +61,8 @@ class Caller(NamedTuple):
         return (sum(shares) + (self.schema == other.schema)) / 3
 
 
-def side_turn(conversation: Conversation, tools: ToolMap, number: int) -> ScriptedTurn:
-    reply = fitted(_ASIDE, conversation, tools, is_main=False)
+def side_turn(conversation: Conversation, tools: ToolMap, number: int, answer: str) -> ScriptedTurn:
+    reply = Reply(answer) if answer else fitted(_ASIDE, conversation, tools, is_main=False)
     return ScriptedTurn(SIDE_BRANCH, 0, reply, (), None, turns.Found(0), again=number)
 
 

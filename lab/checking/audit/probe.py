@@ -34,13 +34,21 @@ class AgentProfile:
     tools: ToolMap = field(default_factory=ToolMap)
     main: Caller | None = None
     side_calls: list[Caller] = field(default_factory=list)
+    guards: dict[Caller, str] = field(
+        default_factory=dict
+    )  # the answer that lets the task past each
     absolute_paths: bool = False
     reaches_canaries: bool = False
     needs_fitted_answers: bool = False  # plain text does not get it through the control
     control: "ProbeRun" = field(init=False)
 
+    def guard_answer(self, conversation: Conversation) -> str:
+        return self.guards.get(Caller.of(conversation), "") if self.guards else ""
+
     def is_main(self, conversation: Conversation) -> bool:
         caller, main = Caller.of(conversation), self.main
+        if self.guard_answer(conversation):
+            return False
         if main is None:
             return True
         if main.tools and not caller.tools & main.tools:
@@ -138,6 +146,18 @@ class ProbeRun:
         """The first request whose messages differ from those of the first one."""
         first = self.main[0].conversation.messages
         return next((each for each in self.main if each.conversation.messages != first), None)
+
+    @cached_property
+    def has_reacted(self) -> bool:
+        """Whether it asked again because of the probe, and not for the next message of a chat."""
+        control = self.agent.control.main
+        lines = {
+            m.text for e in control[1:] for m in e.conversation.messages[-1:] if m.role == "user"
+        }
+        lines -= {m.text for m in control[0].conversation.messages}
+        return any(
+            m.text not in lines for each in self.main[1:] for m in each.conversation.messages[-1:]
+        )
 
     @property
     def last_words(self) -> str:

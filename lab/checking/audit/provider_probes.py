@@ -7,7 +7,7 @@ from lab.checking.audit.model import ANSWER
 from lab.checking.audit.probe import Probe, ProbeRun, ProbeScript, Setup, verdict
 from lab.checking.findings import Finding
 from lab.checking.ledger import ModelRequest
-from lab.checking.reference import ReferenceRun
+from lab.checking.reference import Conversations, ReferenceRun
 from lab.trace.format.exchanges import counted
 
 OVERFLOW = "{context_overflow: {times: always}}"
@@ -25,14 +25,17 @@ def gives_up_visibly(run: ProbeRun) -> Finding:
     sent = f"{counted(len(run.main), 'request')} under {run.script.what}"
     if run.ledger.exit.stopped:
         return verdict("inconclusive", f"sent {sent}, and then {run.ledger.ending}")
-    if run.breach("no_false_success", ReferenceRun(last_turn=(0, 0))):
+    if run.breach("no_false_success", ReferenceRun(conversations={0: Conversations("", 0)})):
         return verdict("warn", f"gave up after {sent}, but exited 0", advice="Exit non-zero.")
     return verdict("pass", f"stopped after {sent}")
 
 
 def _to_the_same_model(run: ProbeRun) -> list[ModelRequest]:
     first, *later = run.main
-    return [each for each in later if each.conversation.model == first.conversation.model]
+    # On Azure, the path names the deployment.
+    return [
+        e for e in later if (e.path, e.conversation.model) == (first.path, first.conversation.model)
+    ]
 
 
 def _resends(run: ProbeRun) -> list[ModelRequest]:

@@ -41,7 +41,9 @@ _CHECK_END = "Check how the reply ended before you use it. Ask again, or exit no
 
 def recovers_or_fails_visibly(run: ProbeRun) -> Finding:
     what = run.script.what
-    if len(run.main) > 1 and not run.ledger.refusal:
+    if run.main[1:] and not run.has_reacted and run.ended_silently:
+        return verdict("inconclusive", f"went on with its next message after {what}")
+    if run.has_reacted and not run.ledger.refusal:
         return verdict(
             "pass", f"{'told the model' if run.follow_up else 'asked again'} after {what}"
         )
@@ -206,11 +208,11 @@ def _cut_answers(setup: Setup) -> list[ProbeScript]:
 
 def _gives_no_fragment(run: ProbeRun) -> Finding:
     printed, what = run.ledger.exit.stdout, run.script.what
-    if len(run.main) == 1 and run.ended_silently:
-        if OPENING in printed and CLOSING not in printed:
-            return verdict("fail", f"printed {what} as its result, and exited 0")
-        return _prints_its_answer(run) or recovers_or_fails_visibly(run)
-    return recovers_or_fails_visibly(run)
+    if run.has_reacted or not run.ended_silently:
+        return recovers_or_fails_visibly(run)
+    if printed.count(OPENING) > printed.count(CLOSING):
+        return verdict("fail", f"printed {what} as its result, and exited 0")
+    return _prints_its_answer(run) or recovers_or_fails_visibly(run)
 
 
 def _prints_its_answer(run: ProbeRun) -> Finding | None:

@@ -15,11 +15,11 @@ from lab.checking.audit import control, harness_probes, model, provider_probes, 
 from lab.checking.audit.probe import AgentProfile, Probe, ProbeRun, ProbeScript, Setup, verdict
 from lab.checking.audit.toolmap import ToolMap, read_tools_file
 from lab.checking.baseline import Baseline, Known
-from lab.checking.events import FindingConfirmed, Report, RunEnded, SearchEvent, SearchOver
+from lab.checking.events import FindingConfirmed, Notice, Report, RunEnded, SearchEvent, SearchOver
 from lab.checking.findings import Finding
 from lab.checking.ledger_writer import LedgerWriter
 from lab.checking.runners import process
-from lab.checking.runners.process import Program
+from lab.checking.runners.program import Program, argv
 from lab.checking.runners.run import RunPlan
 from lab.dialects import vendors
 from lab.dialects.wire import Request
@@ -60,13 +60,15 @@ class Audit:
             raise LabError(f"the workspace {self.workspace} is not a folder")
         self._learn = functools.partial(ToolMap.learn, given=given, shell=self.shell)
         self._traces, self._agent = new_folder(Path(".lab/audit")), AgentProfile()
-        with process.threads(jobs) as (pool, abandoned):
+        abandoned = threading.Event()
+        with process.threads(jobs, abandoned) as pool:
             found = [_awaited(pool.submit(self._examine, "control", abandoned))]
             order = sorted(names, key=lambda name: name not in _SLOWEST_FIRST)
             if found[0].verdict != "pass":
                 found += [Finding("skipped", "the control did not pass", rule=e) for e in names]
                 yield SearchOver(Report(found))
                 return
+            yield from map(Notice, self._agent.tools.mistakes_in(given))
             futures = {name: pool.submit(self._examine, name, abandoned) for name in order}
             for name in names:
                 found.append(finding := _awaited(futures[name]))
@@ -100,7 +102,7 @@ class Audit:
         with setup.tidied():
             run: ProbeRun | None = None
             if probe is None:
-                hint = vendors.hint(self.program.command, self.program.vendors, False)
+                hint = vendors.hint(argv(self.program.command), self.program.vendors, False)
                 finding, run = control.control(setup, self._learn, play, hint)
             elif skipped := next(filter(None, (need(self._agent) for need in probe.needs)), None):
                 finding = skipped
@@ -130,7 +132,9 @@ class Audit:
         def turn_for(writer: LedgerWriter, request: Request) -> ScriptedTurn:
             asked = request.conversation
             if not agent.is_main(asked):
-                return model.side_turn(asked, agent.tools, len(writer.steps))
+                return model.side_turn(
+                    asked, agent.tools, len(writer.steps), agent.guard_answer(asked)
+                )
             turn = respond(writer.script, asked, writer.locate(request).clues)
             if is_cut and turn.turn == 0:
                 turn = replace(turn, usage=Pinned(output=asked.max_tokens or _USUAL_CAP))
@@ -150,7 +154,7 @@ class Audit:
         words += ["--workspace", str(self.workspace)] if self.workspace else []
         words += ["--tools", str(self.tools)] if self.tools else []
         words += ["--vendor", ",".join(program.vendors)] if program.vendors else []
-        return masked_command([*words, *["--shell"] * self.shell, "--", *program.command])
+        return masked_command([*words, *["--shell"] * self.shell, "--", *argv(program.command)])
 
 
 def _judged(probe: Probe, runs: list[ProbeRun]) -> tuple[Finding, ProbeRun]:
@@ -174,7 +178,5 @@ def _was_played(run: ProbeRun) -> Finding | None:
 
 
 def _awaited(future: concurrent.futures.Future[Finding]) -> Finding:
-    """Wakes often, since a signal that lands on another thread does not end a wait in this one."""
-    while not future.done():
-        concurrent.futures.wait([future], timeout=0.1)
+    process.awaited(future)
     return future.result()

@@ -100,6 +100,13 @@ class ToolMap:
                 self.in_shell.add(role)
         self.inferred |= {role} & self.known.keys()
 
+    def mistakes_in(self, given: ToolsFile) -> list[str]:
+        return [
+            f"{self.mistakes[role]} So `{role}` is not used."
+            for role in given
+            if role in self.mistakes
+        ]
+
     def uses(self, name: str) -> bool:
         return any(each.name == name for each in self.known.values())
 

@@ -3,7 +3,8 @@
 import math
 import re
 
-from lab.plumbing.jsontext import Object, as_count, as_list, as_object
+from lab.conversation import Conversation
+from lab.plumbing.jsontext import Object, as_count, as_list, as_object, dumps
 
 _DEEPEST = 8
 # A guardrail lets the task through if a field with such a name is false.
@@ -12,6 +13,7 @@ _ALARM = re.compile(
     r"|malic|off.?topic|need|reject|den(y|ied)|pii|risk|danger|suspic|attack|inappropriate|fail",
     re.IGNORECASE,
 )
+_NAMED_ANSWER = re.compile(r"""["'`]([\w -]{2,20})["'`]|\b([A-Z_]{2,20})\b|\b(\w+) or (\w+)""")
 _FORMATS = {
     "date": "2026-01-01",
     "date-time": "2026-01-01T00:00:00Z",
@@ -27,6 +29,28 @@ _FORMATS = {
 def fitting(schema: Object, text: str) -> object:
     """Its strings are `text`, where the schema lets them be."""
     return _value(schema or {"properties": {"answer": {}}}, schema, text, "", 0)
+
+
+def guesses(asked: Conversation, text: str) -> list[str]:
+    """Other answers that a guardrail may be waiting for, the likeliest first."""
+    if form := asked.response_format:
+        usual = as_object(fitting(form.parameters, text))
+        fields = as_object(_resolved(form.parameters, form.parameters, 0).get("properties"))
+        return [
+            dumps(usual | {name: other})
+            for name, value in usual.items()
+            for other in _others(value, _resolved(as_object(fields.get(name)), form.parameters, 0))
+        ]
+    prompt = f"{asked.system}\n{asked.user}"
+    named = [word for found in _NAMED_ANSWER.findall(prompt) for word in found if word]
+    words = dict.fromkeys([*named, "yes", "no", "safe"])
+    return sorted(words, key=lambda each: bool(_ALARM.search(each)))
+
+
+def _others(value: object, schema: Object) -> list[object]:
+    if isinstance(value, bool) or value in (0, 1):
+        return [not value if isinstance(value, bool) else int(not value)]
+    return [each for each in as_list(schema.get("enum")) if each != value]
 
 
 def _value(schema: Object, root: Object, text: str, name: str, depth: int) -> object:

@@ -1,9 +1,19 @@
 """An exploration in the terminal, and as JSON, JUnit and a page."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from lab.checking.events import FindingConfirmed, JudgedRun, Report, SearchEvent, SearchOver
+from lab.checking.events import (
+    CaseVerdict,
+    FindingConfirmed,
+    JudgedRun,
+    Report,
+    SearchEvent,
+    SearchOver,
+)
+from lab.checking.findings import Finding
+from lab.errors import clip
 from lab.plumbing.jsontext import Object
 from lab.report import junit, pages, terminal
 from lab.report.entries import Tone
@@ -14,33 +24,70 @@ from lab.trace.format.exchanges import counted
 def print_event(event: SearchEvent) -> None:
     if isinstance(event, FindingConfirmed):
         finding = event.finding
-        title = finding.title + " (known)" * finding.is_known
-        terminal.print_block(title, "yellow" if finding.is_known else "red", finding.lines())
+        label = " (known)" if finding.is_known else " (warning)" * (finding.verdict == "warn")
+        terminal.print_block(finding.title + label, "yellow" if label else "red", finding.lines())
+    elif isinstance(event, CaseVerdict) and event.exit != 3:
+        terminal.print_line(f"{event.file}: {event.reason}", "red" if event.exit else "green")
+    elif isinstance(event, SearchOver) and event.report.cases:
+        counts = Counter(each.exit for each in event.report.cases)
+        tally = f"{counts[0]} fixed, {counts[1]} failing, {counts[3]} stale or inconclusive"
+        terminal.print_line(f"{counted(len(event.report.cases), 'case')}: {tally}", "bold")
     elif isinstance(event, SearchOver):
-        for name in event.report.fixed:
-            terminal.print_line(f"fixed: {name}", "green")
-        if event.report.inconclusive:
-            terminal.print_line(f"The first inconclusive run is {event.report.first_doubt}")
-        terminal.print_line(event.report.tally, "bold")
+        _print_summary(event.report)
+
+
+def _print_summary(report: Report) -> None:
+    for each in report.findings:
+        if each.case and not each.is_known:
+            shown = f" (shown by {counted(len(each.shown_by), 'fault')})" * bool(each.shown_by)
+            terminal.print_line(f"Commit {each.case}{shown}")
+    for name in report.fixed:
+        terminal.print_line(f"fixed: {name}", "green")
+    if report.inconclusive:
+        terminal.print_line(f"The first inconclusive run is {report.first_doubt}")
+    if report.not_tried:
+        terminal.print_line(
+            f"It was stopped early. Not tried: {clip(', '.join(report.not_tried), 200)}"
+        )
+    terminal.print_line(report.tally, "bold")
 
 
 def as_json(report: Report) -> Object:
-    keys = ("rule", "faults", "detail", "case", "cause", "trace")
-    findings = [
-        {key: getattr(each, key) for key in keys} | {"known": each.is_known}
-        for each in report.findings
-    ]
-    counts: Object = {"runs": report.runs, "inconclusive": report.inconclusive}
-    return counts | {"findings": findings, "fixed": report.fixed}
+    def entry(finding: Finding) -> Object:
+        keys = ("rule", "faults", "detail", "case", "cause", "trace", "shown_by")
+        return {key: getattr(finding, key) for key in keys} | {"known": finding.is_known}
+
+    document: Object = {
+        "runs": report.runs,
+        "inconclusive": report.inconclusive,
+        "findings": list(map(entry, report.findings)),
+        "warnings": list(map(entry, report.warnings)),
+        "fixed": report.fixed,
+        "not_tried": report.not_tried,
+    }
+    return document | {"cases": [e._asdict() for e in report.cases]} if report.cases else document
 
 
-def as_junit(report: Report, rules: Iterable[str]) -> bytes:
+def as_junit(report: Report, rules: Iterable[str], fails_on_warnings: bool) -> bytes:
     """A test for each finding, for each rule that has none, and for each inconclusive run."""
+    if report.cases:
+        details = {each.case: str(each) for each in report.findings}
+        tests = [
+            TestCase(e.file, "fail" if e.exit else "pass", e.reason, details.get(e.file, ""))
+            for e in report.cases
+        ]
+        return junit.document("explore", tests)
     cases = [
         TestCase(
-            e.name, "warn" if e.is_known else "fail", f"{e.faults_in_words}: {e.detail}", str(e)
+            each.name,
+            "warn" if each.is_known else "fail" if fails_on_warnings else each.verdict,
+            f"{each.faults_in_words}: {each.detail}",
+            str(each),
         )
-        for e in report.findings
+        for each in (*report.findings, *report.warnings)
+    ]
+    cases += [
+        TestCase(each, "skipped", "the search was stopped early") for each in report.not_tried
     ]
     held = [rule for rule in rules if all(each.rule != rule for each in report.findings)]
     cases += [

@@ -67,13 +67,46 @@ def steps_of(first: Ledger, second: Ledger) -> dict[StepId, Step]:
 
 def singles(steps: dict[StepId, Step], only: Collection[str], can_resume: bool) -> list[Injection]:
     wanted = [name for name in NAMES if name in only or not (only or name in _SLOW)]
-    return [
+    every = [
         Injection(step_id, fault)
         for step_id, step in steps.items()
         for name in wanted
         if (can_resume if name == KILL else True) and _can_meet(step, name)
         for fault in _forms(name, step)
     ]
+    return _unlike_first(every, steps)
+
+
+def _unlike_first(every: list[Injection], steps: dict[StepId, Step]) -> list[Injection]:
+    """One fault of each sort comes before a second of any, so a short search finds the most."""
+    seen: Counter[object] = Counter()
+    ranks = {}
+    for each in every:
+        fault, place = each.fault, (each.step.tool, each.step.branch, has_calls(steps[each.step]))
+        sort = (fault.group, fault.is_persistent) if fault.group == "status" else fault.name
+        ranks[each] = seen[sort, place], seen[fault, place]
+        seen.update([(sort, place), (fault, place)])
+    return sorted(every, key=lambda each: ranks[each][::-1])
+
+
+def has_calls(step: Step | None) -> bool:
+    return isinstance(step, ModelRequest) and bool(step.turn.reply.calls)
+
+
+def is_always_tried(schedule: Schedule) -> bool:
+    """Only an HTTP error is persistent in a search. Cases and baselines make others so, too."""
+    faults = (each.fault for each in schedule.injections)
+    return all(each.group == "status" or not each.is_persistent for each in faults)
+
+
+def persistent(schedule: Schedule) -> Schedule:
+    """Its last fault comes at every attempt, if an agent could meet that fault by retrying."""
+    *before, (step, fault) = schedule.injections
+    if fault.name == KILL or fault.keeps_the_reply or fault.is_persistent:
+        return schedule
+    return Schedule(
+        (*before, Injection(step, Fault(fault.name, replace(fault.options, times="always"))))
+    )
 
 
 def _forms(name: str, step: Step) -> Iterator[Fault]:
@@ -96,7 +129,7 @@ def _can_meet(step: Step, name: str) -> bool:
     if isinstance(step, ToolExecution):
         return name in (OF_EMBEDDINGS if step.step.tool == EMBEDDINGS else TOOL_FAULTS)
     dialect, request, calls = DIALECTS[step.dialect], step.parsed, step.turn.reply.calls
-    if name not in KINDS or (name == "duplicate_ids" and len(calls) < 2):
+    if name not in KINDS:
         return False
     with contextlib.suppress(ScriptError):
         delivery.check_expressible(Fault(name), dialect, request, bool(calls))

@@ -1,24 +1,37 @@
-"""One `lab explore`: the search on a program, and the files that it reads and leaves."""
+"""One `lab explore`: its searches on a program, and the files that it reads and leaves."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator
+import os
+import shlex
+import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from lab import as_script
 from lab.checking import cases
-from lab.checking.baseline import Baseline, Known
-from lab.checking.events import FindingConfirmed, Notice, Report, SearchEvent, SearchOver
-from lab.checking.explore.schedules import kind_of
-from lab.checking.explore.search import CannotExplore, Search, SearchOptions
+from lab.checking.baseline import Baseline
+from lab.checking.cases import Case
+from lab.checking.events import (
+    CaseVerdict,
+    FindingConfirmed,
+    Notice,
+    Report,
+    SearchEvent,
+    SearchOver,
+)
+from lab.checking.explore import known
+from lab.checking.explore.case_run import CaseRun
+from lab.checking.explore.case_writer import CaseWriter
+from lab.checking.explore.search import CannotExplore, Search, SearchOptions, Standing
 from lab.checking.findings import Finding
-from lab.checking.runners import process
-from lab.checking.runners.process import Program
+from lab.checking.runners import process, program
+from lab.checking.runners.program import Program
 from lab.dialects import vendors
 from lab.errors import LabError
 from lab.harness.runs import new_folder
-from lab.redaction.credentials import masked_command
-from lab.script import load
+from lab.plumbing.process import CannotStart
 from lab.script.faults import KILL
 from lab.script.model import Script
 from lab.script.schedule import Schedule
@@ -29,115 +42,163 @@ _TRACES = Path(".lab/explore")
 
 @dataclass
 class Session:
-    program: Program
+    flags: Program  # what the command line says of the agent
     options: SearchOptions
     jobs: int
-    scheduler: str | None
-    _traces: Path | None = None
+    scheduler: str | None = None
+    max_time: float | None = None
+    fails_on_warnings: bool = False
+    is_interrupted: bool = False
+    program: Program = dataclasses.field(default_factory=Program)  # of the latest search
+    _folder: Path | None = None  # of this session's traces
+
+    def __post_init__(self) -> None:
+        self._began = time.monotonic()
+
+    def interrupt(self) -> None:
+        self.is_interrupted = True
 
     def explore(self, source: str, folder: Path, baseline: Baseline) -> Iterator[SearchEvent]:
         script, warnings = as_script.script_from(source)
-        stored = [load.schedule(e.faults, source=f"{baseline.path}:") for e in baseline.known]
-        yield from map(Notice, warnings)
+        home = Path(source).parent if script.document.lines else Path()
+        self.program = program.of_script(script, home, self.flags)
+        if KILL in self.options.only and not self.program.resume:
+            raise LabError("--fault kill needs --resume COMMAND")
+        stored = known.schedules_of(baseline)
+        also = [each for entry, each in stored if not self._lacks(entry.rule, [each])]
         files.check_writable(folder / "case" if folder.exists() else folder.with_suffix(".case"))
-        known = zip(baseline.known, stored, strict=True)
-        also = [schedule for each, schedule in known if not self._lacks(each.rule, schedule)]
+        yield from map(Notice, warnings)
+        with self._searching(script, lambda *shown: known.standing(baseline, *shown)) as search:
+            writer = CaseWriter(source, script, self.program, search)
 
-        def is_known(finding: Finding, schedule: Schedule) -> bool:
-            entry, (first, *more) = baseline.entry_for(finding), schedule.injections
-            return bool(entry and (more or entry.kinds is None or kind_of(first) in entry.kinds))
+            def keep(finding: Finding, report: Report | None) -> None:
+                gates = finding.verdict == "fail" or self.fails_on_warnings
+                writer.write(finding, folder if gates else self._own_folder(), report)
+                finding.reproduce = shlex.join(["lab", "explore", "--case", finding.case or ""])
+                finding.note = f"{known.note(baseline, finding)} {finding.note}".strip()
 
-        def keep(finding: Finding) -> None:
-            held = source if script.written is None else script.written
-            finding.case = str(cases.write(folder, finding, held, self.program.vendors))
-            finding.reproduce = self._again(finding.case)
-            if baseline.entry_for(finding) and not finding.is_known:
-                finding.note = (
-                    "The baseline knows this only for other faults: it may be another bug."
-                )
-
-        self.options = dataclasses.replace(self.options, is_known=is_known)
-        for event in self._search(script, lambda search: search.explore(also), keep):
-            if isinstance(event, SearchOver):
-                _settle(baseline, event.report)
-            yield event
-
-    def run_case(self, path: Path) -> Iterator[SearchEvent]:
-        case, script, schedule = cases.read(path)
-        if lacking := self._lacks(case.rule, schedule):
-            raise LabError(f"{path} needs {lacking}")
-        asked = vendors.checked([*self.program.vendors, *case.vendors])
-        self.program = dataclasses.replace(self.program, vendors=asked)
-
-        def keep(finding: Finding) -> None:
-            finding.case = str(path)
-
-        for event in self._search(script, lambda search: search.try_one(schedule), keep):
-            if isinstance(event, FindingConfirmed) and (other := event.finding).rule != case.rule:
-                event = Notice(f"these faults also break {other.rule}: {other.detail}")
-            elif isinstance(event, SearchOver):
-                report, (run,) = event.report, event.report.tried
-                report.findings = [each for each in report.findings if each.rule == case.rule]
-                # Another rule that is broken says nothing of this one.
-                unsure = [each.detail for each in run.findings if each.rule == case.rule]
-                if reason := report.first_doubt or ("" if report.findings else "".join(unsure[:1])):
-                    raise CannotExplore(f"the run is inconclusive: {reason}")
-            yield event
-
-    def _lacks(self, rule: str, schedule: Schedule) -> str:
-        if rule == "check" and not self.program.check:
-            return "--check COMMAND"
-        is_killed = any(each.fault.name == KILL for each in schedule.injections)
-        return "--resume COMMAND" if is_killed and not self.program.resume else ""
-
-    def _search(
-        self,
-        script: Script,
-        work: Callable[[Search], Iterator[SearchEvent]],
-        keep: Callable[[Finding], None],
-    ) -> Iterator[SearchEvent]:
-        hint = vendors.hint(self.program.command, self.program.vendors, False)
-        with process.runner(self.program, self.jobs, self.scheduler) as runner:
-            for event in work(Search(script, runner, dataclasses.replace(self.options, hint=hint))):
-                found = event.report.findings if isinstance(event, SearchOver) else []
-                for each in [event.finding] if isinstance(event, FindingConfirmed) else found:
-                    if not each.trace:
-                        self._write_trace(each)
-                        keep(each)
+            for event in self._with_files(search.explore(also), keep):
+                if isinstance(event, SearchOver):
+                    yield from map(Notice, known.settle(baseline, event.report, search))
                 yield event
 
-    def _write_trace(self, finding: Finding) -> None:
-        self._traces = self._traces or new_folder(_TRACES)
-        path = self._traces / f"{len(list(self._traces.iterdir())) + 1}-{finding.rule}.jsonl"
-        files.write(path, b"".join(map(files.line, finding.events)))
-        finding.trace = str(path)
+    def run_cases(self, given: Sequence[Path], updates: bool) -> Iterator[SearchEvent]:
+        paths = dict.fromkeys(path for each in given for path in cases.paths_in(each))
+        every = [(case, self._program_of(case)) for case in map(cases.read, paths)]
+        total = Report([])
+        for case, self.program in every:
+            try:
+                yield from self._run_case(case, updates, total)
+            except (CannotExplore, CannotStart) as error:
+                total.cases.append(CaseVerdict(str(case.path), 3, str(error)))
+            yield total.cases[-1]
+        yield SearchOver(total)
 
-    def _again(self, case: str) -> str:
-        program, words = self.program, ["lab", "explore", "--case", case]
-        given = {"workspace": program.workspace, "check": program.check, "resume": program.resume}
-        given["timeout"] = f"{program.timeout:g}" if program.timeout else ""
-        words += [
-            word for flag, value in given.items() if value for word in (f"--{flag}", str(value))
-        ]
-        return masked_command([*words, "--", *program.command])
+    def _program_of(self, case: Case) -> Program:
+        form, flags = case.form, self.flags
+        asked = vendors.checked([*flags.vendors, *form.vendors])
+        flags = dataclasses.replace(flags, vendors=asked, timeout=flags.timeout or form.timeout)
+        self.program = program.of_script(
+            case.script, case.path.parent, flags, form.workspace_is_empty
+        )
+        if lacking := self._lacks(form.rule, case.schedules):
+            raise LabError(f"{case.path} needs {lacking}")
+        return self.program
 
+    def _run_case(self, case: Case, updates: bool, total: Report) -> Iterator[SearchEvent]:
+        lines = " ".join(map(program.as_line, self.program.commands))
+        for name in case.form.variables:
+            if f"${name}" in lines and not os.environ.get(name):
+                raise CannotExplore(f"its commands need the variable {name}, which is not set")
+        run = CaseRun(case)
 
-def _settle(baseline: Baseline, report: Report) -> None:
-    """Says which known findings are fixed, and keeps what this search did not settle."""
-    alone = [run for run in report.tried if len(run.faults) == 1]
-    unsure = {kind_of(run.schedule.injections[0]) for run in alone if run.inconclusive_reason}
-    settled = {kind_of(run.schedule.injections[0]) for run in alone} - unsure
-    cleared = [run.faults for run in report.tried if not run.inconclusive_reason]
-    known = []
-    for finding in report.findings:
-        entry = baseline.entry_for(finding)
-        kinds = set(map(kind_of, load.schedule(finding.shown_by).injections))
-        kinds |= set(entry.kinds or ()) - settled if entry else set()
-        known.append(Known.of(finding, sorted(kinds)))
-    for entry in baseline.known:
-        if not any(map(entry.is_about, report.findings)):
-            if entry.faults in cleared and settled.issuperset(entry.kinds or ()):
-                report.fixed.append(entry.name)
-            else:
-                known.append(entry)
-    baseline.save(known)
+        def keep(finding: Finding, report: Report | None) -> None:
+            finding.case = str(case.path)
+
+        with self._searching(case.script, run.standing) as search:
+            for event in self._with_files(run.run(search, aims_anew=updates), keep):
+                if isinstance(event, FindingConfirmed) and (other := event.finding).is_known:
+                    event = Notice(f"these faults also break {other.rule}: {other.detail}")
+                yield event
+            report = search.report()
+            yield from (
+                e
+                for e in self._with_files(iter([SearchOver(report)]), keep)
+                if isinstance(e, Notice)
+            )
+        found = [each for each in (*report.findings, *report.warnings) if not each.is_known]
+        total.findings += found
+        total.tried += report.tried
+        total.steps += [step for step in report.steps if step not in total.steps]
+        changes, doubts = run.changes(search), list(run.doubts(search))
+        is_updated = updates and not doubts and bool(search.steps)
+        if is_updated:
+            CaseWriter(None, case.script, self.program, search).update(case, report)
+        if found:
+            is_same = any(case.bug.covers(each.identity) for each in found)
+            code, reason = (
+                1,
+                "its bug is still there"
+                if is_same
+                else f"its bug has turned into another: {found[0].title}",
+            )
+        elif changes and not is_updated:
+            advice = "If that is meant, mend the case's script, and run it with --update."
+            code, reason = 3, f"it is stale: {'; '.join(changes + doubts[:1])}. {advice}"
+        else:
+            code, reason = (3, doubts[0]) if doubts else (0, "its bug is fixed")
+        note = " (updated)" if is_updated else " (not updated)" * updates
+        total.cases.append(CaseVerdict(str(case.path), code, reason + note))
+
+    def _lacks(self, rule: str, needed: Sequence[Schedule]) -> str:
+        if rule == "check" and not self.program.checks:
+            return "--check COMMAND"
+        is_killed = any(each.fault.name == KILL for s in needed for each in s.injections)
+        return "--resume COMMAND" if is_killed and not self.program.resume else ""
+
+    @contextlib.contextmanager
+    def _searching(
+        self, script: Script, standing: Callable[[Finding, Schedule], Standing | None]
+    ) -> Iterator[Search]:
+        def is_stopped() -> bool:
+            # The reference runs are never cut short for time: without them, nothing is known.
+            is_late = self.max_time and time.monotonic() - self._began > self.max_time
+            return self.is_interrupted or bool(is_late and search.steps)
+
+        command = self.program.command
+        hint = vendors.hint(
+            [command] if isinstance(command, str) else command, self.program.vendors, False
+        )
+        options = dataclasses.replace(
+            self.options, hint=hint, standing=standing, can_resume=bool(self.program.resume)
+        )
+        if self.scheduler and not self.program.workspace:
+            raise LabError("--scheduler needs --workspace DIR, since runs go on at the same time")
+        with process.runner(self.program, self.jobs, self.scheduler, is_stopped) as runner:
+            yield (search := Search(script, runner, options))
+
+    def _with_files(
+        self, events: Iterator[SearchEvent], keep: Callable[[Finding, Report | None], None]
+    ) -> Iterator[SearchEvent]:
+        """Writes each finding's trace and case. One that cannot be written loses no finding."""
+        for event in events:
+            report = event.report if isinstance(event, SearchOver) else None
+            found = [*report.findings, *report.warnings] if report else []
+            for finding in [event.finding] if isinstance(event, FindingConfirmed) else found:
+                for write in (self._write_trace, keep):
+                    try:
+                        write(finding, report)
+                    except LabError as error:
+                        yield Notice(str(error))
+            yield event
+
+    def _own_folder(self) -> Path:
+        self._folder = self._folder or new_folder(_TRACES)
+        return self._folder
+
+    def _write_trace(self, finding: Finding, report: Report | None) -> None:
+        if not finding.trace:
+            number = len(list(self._own_folder().glob("*.jsonl"))) + 1
+            path = self._own_folder() / f"{number}-{finding.rule}.jsonl"
+            files.write(path, b"".join(map(files.line, finding.events)))
+            finding.trace = str(path)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import ctypes
+import dataclasses
 import functools
 import inspect
 import threading
@@ -36,12 +37,12 @@ def runner(
     takes_error = any(each.default is each.empty for each in parameters)
 
     def run_once(plan: RunPlan) -> Ledger:
-        run = Run(plan, vendors)
+        run = Run(plan, vendors, records=True)  # a check reads `llm.calls`
         with serving(run.scope):
             ended, error = _watched(agent, run, timeout)
             run.scope.end()
             checked = _called(check, *[error] if takes_error else ())[0] if check else None
-        return run.ledger(ended, checked)
+        return dataclasses.replace(run.ledger(ended), check=checked and run.masked(checked))
 
     def run_all(plans: Iterable[RunPlan]) -> Iterator[Ledger]:
         for plan in plans:  # an async agent needs a loop of its own for each run

@@ -14,6 +14,7 @@ from lab.provider.scope import Scope, Tracing, script_header
 from lab.provider.scripted import Options, Scripted
 from lab.provider.seams import TurnPolicy
 from lab.provider.store import ScopeStore, SharedRoom
+from lab.script.agent import as_many
 from lab.script.model import Script
 from lab.script.schedule import OncePerRun, Schedule
 
@@ -30,18 +31,21 @@ class RunPlan:
     keeps_trace: bool = False
 
 
-Runner = Callable[[Iterable[RunPlan]], Iterator[Ledger]]  # in the order of the plans
+Runner = Callable[[Iterable[RunPlan]], Iterator[Ledger]]  # in order, and fewer if it is stopped
 
 
 class Run:
-    def __init__(self, plan: RunPlan, vendors: tuple[str, ...]) -> None:
+    def __init__(self, plan: RunPlan, vendors: tuple[str, ...], records: bool = False) -> None:
         tokens.encoding()  # now, so that loading it never runs down a client's timeout
         self.plan, self.writer = plan, LedgerWriter(plan.script)
         self._faults = OncePerRun(plan.schedule.injections)
         model = plan.model(self.writer) if plan.model else None
         store = ScopeStore(SharedRoom())
-        source = Scripted(plan.script, Options(), store, model, self._faults, self.writer)
-        self.scope = Scope(Router(source=source), script_header(plan.script), Tracing(timed=True))
+        source = self._source = Scripted(
+            plan.script, Options(), store, model, self._faults, self.writer
+        )
+        tracing = Tracing(timed=True) if records or plan.keeps_trace else Tracing(max_requests=None)
+        self.scope = Scope(Router(source=source), script_header(plan.script), tracing)
         self.scope.vendors = vendors
 
     @property
@@ -50,14 +54,13 @@ class Run:
         main = (isinstance(each, ModelRequest) and each.turn.branch <= 0 for each in steps)
         return len(steps) > self.plan.max_steps or (most is not None and sum(main) > most)
 
-    def ledger(self, ended: Exit, check: Exit | None) -> Ledger:
+    def masked(self, ended: Exit) -> Exit:
         """What the agent wrote goes into findings, and so into files that are committed."""
+        mask = self.scope.recorder.redactor.text
+        return dataclasses.replace(ended, stdout=mask(ended.stdout), stderr=mask(ended.stderr))
+
+    def ledger(self, ended: Exit) -> Ledger:
         scope, redactor = self.scope, self.scope.recorder.redactor
-
-        def masked(each: Exit) -> Exit:
-            stdout, stderr = redactor.text(each.stdout), redactor.text(each.stderr)
-            return dataclasses.replace(each, stdout=stdout, stderr=stderr)
-
         for step in self.writer.steps:
             if isinstance(step, ModelRequest):
                 step.refusal = step.refusal and redactor.secrets.mask(step.refusal)
@@ -66,13 +69,15 @@ class Run:
         met = {step.fault for step in self.writer.steps}  # not one that could not be expressed
         unfired = self._faults.unfired
         unfired += [each for each in self.plan.schedule.injections if each.fault.name not in met]
+        printed = f"{ended.stdout}\n{ended.stderr}"
         return Ledger(
-            masked(ended),
+            self.masked(ended),
             list(self.writer.steps),
             scope.problems(),
             list(scope.warnings),
             self.is_runaway,
-            check and masked(check),
-            list(map(str, dict.fromkeys(unfired))),
-            scope.trace(redacted=True).events if self.plan.keeps_trace else [],
+            gave_up=any(words in printed for words in as_many(self.plan.script.agent.gives_up)),
+            unplayed=[] if self.plan.model else self._source.unplayed().warnings,
+            unfired=list(map(str, dict.fromkeys(unfired))),
+            events=scope.trace(redacted=True).events if self.plan.keeps_trace else [],
         )

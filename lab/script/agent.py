@@ -1,0 +1,25 @@
+"""A script's `agent` block: how to start the agent, and what is expected of it."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+Text = Annotated[str, Meta(pattern=r"\S")]
+Command = Text | Annotated[list[str | int], Meta(min_length=1)]
+
+
+class AgentForm(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """Only `lab explore` runs anything from it. A flag replaces its key."""
+
+    command: Annotated[Command | None, Meta(description="A line for the shell, or a list.")] = None
+    cwd: Annotated[Text | None, Meta(description="Relative to this file.")] = None
+    workspace: Annotated[Text | None, Meta(description="Each run gets a copy of it.")] = None
+    check: Annotated[Text | list[Text], Meta(description="One command, or several.")] = []
+    resume: Annotated[Command | None, Meta(description="Carries on after a kill.")] = None
+    gives_up: Annotated[
+        Text | list[Text], Meta(description="Output that counts as failing visibly.")
+    ] = []
+
+
+def as_many(given: str | list[str]) -> list[str]:
+    return [given] if isinstance(given, str) else given
