@@ -96,7 +96,7 @@ def run(
     A program that is ended `abruptly` gets SIGKILL, with no chance to tidy up.
     """
     _check_platform()
-    mark = f"LAB_PROCESS_{secrets.token_hex(8)}"
+    mark = new_mark()
     pipe = subprocess.PIPE if capture else None
     began = time.monotonic()
     try:
@@ -144,11 +144,19 @@ def _end(child: subprocess.Popen[bytes], farewell: signal.Signals, mark: str) ->
     finally:
         _signal(-child.pid, signal.SIGKILL)
         child.wait()
-        # A descendant that left the group still has our mark in its environment.
-        deadline = time.monotonic() + _GRACE
-        while (strays := _marked(mark)) and time.monotonic() < deadline:
-            for pid in strays:
-                _signal(pid, signal.SIGKILL)
+        end_marked(mark)
+
+
+def new_mark() -> str:
+    """The name of a variable to give a program. A descendant that leaves its group still has it."""
+    return f"LAB_PROCESS_{secrets.token_hex(8)}"
+
+
+def end_marked(mark: str) -> None:
+    deadline = time.monotonic() + _GRACE
+    while (strays := _marked(mark)) and time.monotonic() < deadline:
+        for pid in strays:
+            _signal(pid, signal.SIGKILL)
 
 
 def _signal(pid: int, number: signal.Signals) -> None:

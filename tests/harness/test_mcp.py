@@ -371,3 +371,13 @@ async def test_a_call_and_then_its_tasks_handle_would_survive_a_loss_of_power(te
     testbed.serve(script_of("build"))
     await harness(url, plain("build"), journal=Watched).run("Go.")
     assert synced[:2] == ["tool_start", "task_started"]
+
+
+@pytest.mark.parametrize("starts", [True, False], ids=["after-a-run", "after-a-failed-start"])
+def test_a_process_that_a_server_started_ends_with_the_run(starts):
+    server = shlex.join(command("plain", "pay")) if starts else "false"
+    shell = f"sleep 30 <&- >&- 2>&- & echo $! > child; exec {server}"
+    Path("s.yaml").write_text("turns: [say: Done.]")
+    ran = lab("run", "Go.", "--script", "s.yaml", "--mcp", f"s=sh -c {shlex.quote(shell)}")
+    assert (ran.returncode == 0) == starts
+    assert not is_running(int(Path("child").read_text()))

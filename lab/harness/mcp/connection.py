@@ -17,7 +17,7 @@ from pydantic import ConfigDict
 from lab.dialects.vendors import KEY_VARIABLES
 from lab.errors import LabError, clip
 from lab.harness.mcp.servers import McpServer
-from lab.plumbing import limits, network
+from lab.plumbing import limits, network, process
 from lab.plumbing.jsontext import Object
 
 _SECONDS_TO_START = 60
@@ -124,11 +124,15 @@ class Connection:
         if server.command:
             inherited = {k: v for k, v in os.environ.items() if k not in KEY_VARIABLES}
             program, *arguments = map(str, server.command)
+            mark = process.new_mark()
             start = mcp.StdioServerParameters(
-                command=program, args=arguments, env=inherited | dict(server.env)
+                command=program, args=arguments, env=inherited | dict(server.env) | {mark: "1"}
             )
-            async with mcp.stdio_client(start, sys.__stderr__ or sys.stderr) as streams:
-                yield streams
+            try:
+                async with mcp.stdio_client(start, sys.__stderr__ or sys.stderr) as streams:
+                    yield streams
+            finally:
+                process.end_marked(mark)
             return
         url = network.http_url(server.url)
         assert url
