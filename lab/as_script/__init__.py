@@ -16,6 +16,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from lab.as_script import conditions, steps
+from lab.as_script.traits import Traits
 from lab.billing.prices import DEFAULT_PRICES, SCRIPT_DATE, listed
 from lab.conversation import Conversation, Media, Message, Reply, Unknown
 from lab.dialects.wire import InvalidRequest
@@ -69,7 +70,8 @@ def as_script(trace: Trace, keeps_usage: bool = False) -> Written:
     threads = lineage.threads(nodes)
     main = max(threads, key=len)
     head = _head(trace, nodes, main) | ({"tools": trace.header.tools} if trace.header.tools else {})
-    branches = _branches(main, threads)
+    ends = (node.exchange.body for thread in threads for node in (thread[0], thread[-1]))
+    branches = _branches(main, threads, Traits(trace.header, ends))
     while True:
         script = head | _body(branches, keeps_usage)
         wrong = _mismatches(load.load(script), branches, nodes)
@@ -155,7 +157,7 @@ def _head(trace: Trace, nodes: list[Node], main: list[Node]) -> Object:
     return head
 
 
-def _branches(main: list[Node], threads: list[list[Node]]) -> list[_Branch]:
+def _branches(main: list[Node], threads: list[list[Node]], traits: Traits) -> list[_Branch]:
     """In the order in which they are tried. The last has no `when`, and holds the main thread."""
     left = [_Branch([thread]) for thread in threads if thread is not main]
     if len(left) > _MOST_BRANCHES:
@@ -166,7 +168,7 @@ def _branches(main: list[Node], threads: list[list[Node]]) -> list[_Branch]:
             others = [
                 each for other in (*left, rest) if other is not branch for each in other.samples
             ]
-            if when := conditions.distinguishing(branch.samples, others):
+            if when := conditions.distinguishing(branch.samples, others, traits):
                 branch.when = when
                 found.append(branch)
                 left.remove(branch)
@@ -176,8 +178,8 @@ def _branches(main: list[Node], threads: list[list[Node]]) -> list[_Branch]:
             alike = (
                 other
                 for other in left
-                if not conditions.distinguishing(branch.samples, other.samples)
-                and not conditions.distinguishing(other.samples, branch.samples)
+                if not conditions.distinguishing(branch.samples, other.samples, traits)
+                and not conditions.distinguishing(other.samples, branch.samples, traits)
             )
             partner = next(alike, rest)
             partner.threads += branch.threads

@@ -180,3 +180,55 @@ def test_a_failure_that_usually_lasts_is_written_to_pass_if_it_did(testbed, url,
         assert [ask(scope.base_url, "a") for _ in range(2)][1] == "Hi."
     [step] = yaml.safe_load(lab("script", "t.jsonl").stdout)["turns"]
     assert step["faults"] == [{fault: {"times": 1}}]
+
+
+def whens_of(*systems, ignore=(), redact=()):
+    """Of a run with one conversation for each system prompt. The first is the main one."""
+    with upstream(*ABC) as real, recording(real.url, ignore=ignore, redact=redact) as scope:
+        for texts in systems:
+            ask(scope.base_url, *(said(text, "system") for text in texts), "Shop.")
+    return [
+        each.get("when") for each in yaml.safe_load(lab("script", "t.jsonl").stdout)["branches"]
+    ]
+
+
+@pytest.mark.parametrize(
+    ("varying", "rules"),
+    [
+        ("2026-03-01T10:00:00Z", {}),
+        ("Sunday, March 1, 2026", {}),
+        ("550e8400-e29b-41d4-a716-446655440000", {}),
+        ("/tmp/tmpk2j4x9", {}),
+        ("ticket-17", {"ignore": [r"ticket-\d+"]}),
+        ("ticket-17", {"redact": [r"ticket-\d+"]}),
+    ],
+)
+def test_a_when_holds_no_text_that_will_differ_next_time(varying, rules):
+    guard = [f"{varying}: You guard."]
+    assert whens_of(["You help."], guard, **rules) == [{"system": ": You guard."}]
+
+
+def test_a_when_holds_no_text_from_under_an_ignored_path():
+    guard = ["Seed 17.", "You guard."]
+    whens = whens_of(["Seed 4.", "You help."], guard, ignore=["$.messages[0].content"])
+    assert whens == [{"system": "You guard."}]
+
+
+def test_a_when_prefers_a_line_in_which_nothing_varies():
+    assert whens_of(["You help."], ["It is 10:00:00.\nYou guard."]) == [{"system": "You guard."}]
+
+
+def test_conversations_that_differ_only_by_the_time_are_answered_in_order_of_arrival():
+    _, warnings = scripted(lambda url: [ask(url, f"It is 10:00:0{n}.") for n in range(2)])
+    assert ARRIVAL in warnings
+
+
+@pytest.mark.parametrize(
+    ("ignore", "when"),
+    [([], {"model": "gpt-4o-2024-11-20"}), (["$.model"], None), ([r"-\d\d-\d\d"], None)],
+)
+def test_a_dated_model_name_tells_conversations_apart_unless_it_is_ignored(ignore, when):
+    with upstream(*ABC) as real, recording(real.url, ignore=ignore) as scope:
+        for model in ("gpt-4o-2024-08-06", "gpt-4o-2024-11-20"):
+            ask(scope.base_url, "Shop.", model=model)
+    assert yaml.safe_load(lab("script", "t.jsonl").stdout)["branches"][0].get("when") == when

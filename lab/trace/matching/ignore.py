@@ -15,6 +15,9 @@ _BARE_KEYS = "|".join([*routes.HISTORY_KEYS, "tools", "system", "metadata"])  # 
 _PATH = re.compile(rf"\$[.\[]|(?:{_BARE_KEYS})(?:\[[\d*]+\]|\.\w)")
 _PATH_PART = re.compile(r"\.([^.\[\]]+)|\[(\d+|\*)\]")
 
+_STAND_INS = ("folder", "home", "ignored", *(rule[:-1] for rule in presets.PATTERNS))
+_STAND_IN = re.compile(f"<(?:{'|'.join(_STAND_INS)})>")
+
 
 class Ignore:
     def __init__(self, rules: Sequence[str] = (), *recorded_folders: Sequence[str]) -> None:
@@ -55,6 +58,10 @@ class Ignore:
         for replace in self._patterns:
             text = replace(text)
         return text
+
+    def around(self, text: str) -> list[str]:
+        """The parts of the text that lie between what is ignored."""
+        return _STAND_IN.split(self.text(text))
 
     def value(self, value: object) -> object:
         return map_strings(value, self.text)
