@@ -6,11 +6,13 @@ import contextvars
 import gc
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import TypeVar
 
 T = TypeVar("T")
+_POOL = "concurrent.futures.thread"
+_WAITS_FOR_WORK = ("threading", "queue", _POOL)
 _pausing_collector = threading.Lock()
 
 
@@ -34,7 +36,12 @@ async def in_thread(work: Callable[[], T]) -> T:
 
 
 def _frames() -> dict[int, FrameType]:
-    """Before 3.11.9, Python deadlocks if it collects garbage while it lists the frames."""
+    """The innermost frame of each thread. This is the project's only call of `_current_frames`.
+
+    It is documented, and has no public equal: `faulthandler` stops after 100 threads, and a thread
+    that is missed may be in the middle of a write. Before 3.11.9, Python deadlocks if it collects
+    garbage while it lists the frames.
+    """
     with _pausing_collector:
         was_on = gc.isenabled()
         gc.disable()
@@ -45,6 +52,10 @@ def _frames() -> dict[int, FrameType]:
                 gc.enable()
 
 
+def _module(frame: FrameType | None) -> str:
+    return str(frame.f_globals.get("__name__", "")) if frame else ""
+
+
 def busy() -> set[threading.Thread]:
     """The threads that are alive, but for those of a pool that wait for work."""
     frames = _frames()
@@ -52,6 +63,13 @@ def busy() -> set[threading.Thread]:
         thread
         for thread in threading.enumerate()
         if (frame := frames.get(thread.ident or 0)) is None
-        or frame.f_globals.get("__name__") != "concurrent.futures.thread"
-        or frame.f_code.co_name != "_worker"
+        # A pool's own loop is the function that its thread was started with.
+        or (_module(frame), _module(frame.f_back)) != (_POOL, "threading")
     }
+
+
+def is_any_at_work(threads: Iterable[threading.Thread]) -> bool:
+    """Whether one of them is alive, and waits neither on a queue nor on an event."""
+    frames = _frames()
+    running = (frames.get(each.ident or 0) for each in threads if each.is_alive())
+    return any(frame and _module(frame) not in _WAITS_FOR_WORK for frame in running)

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import sys
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from lab.dialects.vendors import checked
 from lab.errors import LabError
 from lab.plumbing import limits
 from lab.plumbing.memo import Recent
+from lab.plumbing.threads import is_any_at_work
 from lab.provider import environment
 from lab.provider.proxied import Proxied
 from lab.provider.replayed import ReplayOptions
@@ -23,7 +23,6 @@ _NOTHING_CAME = (
     f"{NO_REQUEST}. The usual cause is a client that was made at import time, before the base URL "
     "was set: add `lab_env = true` to the pytest settings, or give the client `llm.base_url`."
 )
-_WAITS_FOR_WORK = ("threading", "queue", "concurrent.futures.thread")
 
 
 class PluginSettings(NamedTuple):
@@ -44,9 +43,7 @@ class _EndedTest(NamedTuple):
     def is_still_at_work(self) -> bool:
         import psutil
 
-        frames = sys._current_frames()
-        running = (frames.get(each.ident or 0) for each in self.threads if each.is_alive())
-        if any(frame and frame.f_globals["__name__"] not in _WAITS_FOR_WORK for frame in running):
+        if is_any_at_work(self.threads):
             return True
         with contextlib.suppress(psutil.Error):
             # A process that has the test's own URL in its environment was started by that test.
