@@ -81,7 +81,7 @@ def run_program(server: Server, scope: Scope, command: list[str], timeout: float
         verdict = scope.close(passed=not (ended.code or ended.stopped), is_whole=True)
     if ended.stopped:
         log(f"lab: the program was stopped: {ended.stopped}")
-    if not scope.requests:
+    if not scope.was_reached:
         hint = vendors.hint(command, scope.vendors, scope.is_live, scope.writes_recording)
         log(f"lab warning: {NO_REQUEST}. {hint}")
     _report(scope, verdict)

@@ -16,6 +16,7 @@ from lab.plumbing import limits, network
 from lab.provider.scope import Scope
 from lab.provider.source import HttpRequest, LiveResponse, lab_error, let_others_catch_up
 from lab.redaction import credentials
+from lab.trace.format.events import McpCall
 
 _LOG = logging.getLogger("lab")
 _TOO_LARGE = ApiError(
@@ -106,8 +107,13 @@ async def _handle_mcp(scope: Scope, prefix: str, http: web.BaseRequest) -> web.S
         return web.Response(
             status=400, text=scope.recorder.redactor.secrets.mask(f"looplab: {error}")
         )
-    record = functools.partial(scope.recorder.add, run_id=run_id)
-    return await _hold_open(scope, http, source.tools.respond(data, http.headers, record))
+    calls: list[McpCall] = []
+    response = source.tools.respond(data, http.headers, calls.append)
+    for call in calls:
+        scope.recorder.add(call, run_id)
+    if not (calls or source.has_only_tools):
+        scope.handshakes += 1
+    return await _hold_open(scope, http, response)
 
 
 async def _hold_open(

@@ -69,6 +69,7 @@ class Replayed(Source):
             _tools_of(playback.trace), on_call=lambda _, call: self._tool_calls.append(call)
         )
         self.tools = McpEndpoint(self._toolbox) if self._toolbox.tools else None
+        self.has_only_tools = not playback.trace.exchanges
         self.has_changed = False
         self._unmasks_a_request = False
         self._unseen = advice.Unseen()

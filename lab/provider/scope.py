@@ -76,6 +76,7 @@ class Scope:
         self.vendors: tuple[str, ...] = ()  # whose variables are set, beside the usual ones
         self.is_strict = False
         self.requests = 0
+        self.handshakes = 0  # of those, MCP messages that call no tool, where a model is expected
         self.unanswered: dict[int, asyncio.Transport | None] = {}  # the open requests
         self.ignore = list(tracing.ignore)
         self._max_requests = tracing.max_requests
@@ -182,8 +183,13 @@ class Scope:
         return bool(self.router.source and self.router.source.tools)
 
     @property
+    def was_reached(self) -> bool:
+        """An MCP handshake alone does not show that the agent ran against the lab."""
+        return self.requests > self.handshakes
+
+    @property
     def was_used(self) -> bool:
-        return bool(self.requests or self.errors)
+        return self.was_reached or bool(self.errors)
 
     @property
     def is_over_limit(self) -> bool:
@@ -255,7 +261,8 @@ class Scope:
         """As `problems`, but a test must also have used what it set up."""
         if self.was_used:
             return self.problems()
-        return [nothing_came] if self.router.source else []
+        note = " An MCP client came, but called no tool." if self.handshakes else ""
+        return [nothing_came + note] if self.router.source else []
 
     def end(self) -> None:
         """Cuts off the requests that are still open, and warns of what was never played."""
@@ -276,7 +283,7 @@ class Scope:
         """
         self.end()
         problems = self.problems()
-        if self.is_strict and not (self.requests or problems):
+        if self.is_strict and not (self.was_reached or problems):
             problems = [f"{NO_REQUEST}, and under strict one must"]
         file, self.recorder.file = self.recorder.file, None
         if file is None:

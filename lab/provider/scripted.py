@@ -75,6 +75,7 @@ class Scripted(Source):
         self._embedder = Embedder(script, self._laid_over, on_call)
         if script.tools:
             self.tools = McpEndpoint(Toolbox(script.tools, self._laid_over, on_call))
+            self.has_only_tools = not (script.function or any(b.steps for b in script.branches))
         self._may_be_cut = functools.partial(options.schedule.may_cut, script)
         self._one_at_a_time = asyncio.Lock()  # a script's function need not be safe for threads
 

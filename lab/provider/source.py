@@ -35,6 +35,7 @@ class Source:
 
     takes_any_path = False  # else a path that is on no route is declined before it comes here
     is_live = False  # a real provider may answer
+    has_only_tools = False  # no model client is expected
     tools: McpEndpoint | None = None
 
     async def respond(self, request: HttpRequest) -> HttpResponse | LiveResponse:

@@ -333,3 +333,41 @@ def test_a_trace_of_the_harness_with_a_scripts_tools_replays_to_a_program():
     replayed = lab("replay", "t.jsonl", "--", "sh", "-c", again, "sh", *LAB)
     assert replayed.returncode == 0, replayed.stderr
     assert "tool_start pay" in replayed.stderr
+
+
+@pytest.mark.parametrize(
+    ("turns", "calls", "passes"),
+    [(True, False, False), (True, True, True), (False, True, True), (False, False, True)],
+)
+def test_a_handshake_alone_does_not_pass_for_a_script_with_turns(turns, calls, passes):
+    scope = Scope.of_scripts([{"tools": TOOLS} | (script_of() if turns else {})])
+    with Server() as server:
+        url = server.open(scope).mcp_url
+        rpc(url, "initialize")
+        rpc(url, "tools/list")
+        if calls:
+            rpc(url, "tools/call", name="refund")
+    expected = [] if passes else ["Nothing came. An MCP client came, but called no tool."]
+    assert scope.problems_of_test("Nothing came.") == expected
+
+
+@pytest.mark.parametrize(("name", "arguments"), [("refunds", {"id": 1}), ("refund", [1])])
+def test_a_rejected_call_is_traced_and_still_matches_a_trace_that_lacks_it(name, arguments):
+    def run(scope, errs):
+        with Server() as server:
+            url = server.open(scope).mcp_url
+            rpc(url, "tools/call", name="refund")
+            if errs:
+                assert (
+                    rpc(url, "tools/call", name=name, arguments=arguments).error["code"] == -32602
+                )
+        return scope.close().problems
+
+    for file, errs in (("old.jsonl", False), ("new.jsonl", True)):
+        run(Scope.of_scripts([{"tools": TOOLS}], tracing=Tracing(file=file)), errs)
+    event = lines_of("new.jsonl")[-1]
+    assert (event["name"], json.loads(event["arguments"])) == (name, arguments)
+    assert event["rejected"] and not event["ran"]
+    assert run(Scope.of_recording("old.jsonl"), errs=True) == []
+    assert lab("diff", "old.jsonl", "new.jsonl").returncode == 0
+    assert lab("show", "new.jsonl", "--html", "new.html").returncode == 0

@@ -123,10 +123,16 @@ class McpEndpoint:
 
     def _call(self, params: Object, record: Record) -> Object:
         name, arguments = as_text(params.get("name")), params.get("arguments")
+
+        def rejected(why: str) -> _RpcError:
+            sent = jsontext.dumps({} if arguments is None else arguments)
+            record(McpCall(name=name, arguments=sent, result=why, ran=False, rejected=True))
+            return _RpcError(_PARAMS, why)
+
         if name not in self.toolbox.tools:
-            raise _RpcError(_PARAMS, unknown("tool", name, self.toolbox.tools))
+            raise rejected(unknown("tool", name, self.toolbox.tools))
         if not isinstance(arguments, dict | None):
-            raise _RpcError(_PARAMS, "The arguments must be an object.")
+            raise rejected("The arguments must be an object.")
         call = self.toolbox.call(name, arguments or {})
         record(call)
         if call.fault not in ("", "error", "huge"):

@@ -107,6 +107,7 @@ class McpCall(Event, tag="mcp_call", kw_only=True):
     result: str = ""
     ran: bool  # whether it had its effect
     fault: str = ""
+    rejected: bool = False  # it named no tool of the script, or its arguments were no object
 
 
 class RunStarted(Event, tag="run_started", kw_only=True):

@@ -16,7 +16,8 @@ def calls_in(trace: Trace) -> list[McpCall] | None:
     """None for a run of the built-in harness, whose trace has only the client's side of a call."""
     if trace.header.source == "harness":
         return None
-    return [each for each in trace.events if isinstance(each, McpCall)]
+    # Older traces hold no rejected calls, and the same run must not differ from them.
+    return [each for each in trace.events if isinstance(each, McpCall) and not each.rejected]
 
 
 @dataclass(frozen=True)
