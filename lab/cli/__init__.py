@@ -15,6 +15,7 @@ from lab.cli import (
     explore,
     mcp,
     record,
+    repeated_flags,
     replay,
     resume,
     run,
@@ -49,7 +50,7 @@ for name, command, example in (
     ("audit", audit.audit, "lab audit -- python my_agent.py"),
     ("ablate", ablate.ablate, "lab ablate study.yaml --failures"),
 ):
-    kind = replay.ReplayCommand if name == "replay" else None
+    kind = replay.ReplayCommand if name == "replay" else repeated_flags.Command
     app.command(name, cls=kind, epilog=f"\b\nExample:\n  {example}")(command)
 
 

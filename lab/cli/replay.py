@@ -5,14 +5,13 @@ from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
-from typer.core import TyperCommand
 
-from lab.cli import flags
+from lab.cli import flags, repeated_flags
 from lab.cli.flags import say
 from lab.errors import LabError
 
 
-class ReplayCommand(TyperCommand):
+class ReplayCommand(repeated_flags.Command):
     """Keeps what follows `--` apart from the traces, which the parser alone would not."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:  # typer keeps its Context private
