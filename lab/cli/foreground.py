@@ -68,22 +68,30 @@ def _report(scope: Scope, verdict: ScopeOutcome) -> None:
         log(f"lab: {verdict.note}")
 
 
+def _warn_if_nothing_came(scope: Scope, command: list[str], waited_for: str) -> None:
+    if not scope.was_reached:
+        hint = vendors.hint(
+            command, scope.vendors, scope.is_live, scope.writes_recording, waited_for
+        )
+        log(f"lab warning: {NO_REQUEST}. {hint}")
+
+
 def run_program(server: Server, scope: Scope, command: list[str], timeout: float | None) -> int:
     """Runs the program against the scope, and gives the exit code of the command."""
     process.interrupt_on_termination()
     with server:
         try:
             ended = server.open(scope).run(command, timeout=timeout)
-        except (KeyboardInterrupt, LabError):
+        except (KeyboardInterrupt, LabError) as error:
+            if isinstance(error, process.Interrupted) and error.waited_for:
+                _warn_if_nothing_came(scope, command, error.waited_for)
             if (note := scope.close(passed=False).note) and scope.requests:
                 log(f"lab: {note}")
             raise
         verdict = scope.close(passed=not (ended.code or ended.stopped), is_whole=True)
     if ended.stopped:
         log(f"lab: the program was stopped: {ended.stopped}")
-    if not scope.was_reached:
-        hint = vendors.hint(command, scope.vendors, scope.is_live, scope.writes_recording)
-        log(f"lab warning: {NO_REQUEST}. {hint}")
+    _warn_if_nothing_came(scope, command, ended.waited_for)
     _report(scope, verdict)
     log(f"lab: {scope.trace(redacted=True).bill()}")
     if ended.stopped or verdict.was_overtaken or (scope.is_live and not scope.requests):

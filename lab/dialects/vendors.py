@@ -102,6 +102,12 @@ _HINTS = {  # by the name of a coding agent's command or package
     "mini": "mini-swe-agent needs MSWEA_CONFIGURED=true, and -m openai/MODEL.",
 }
 _AGENT = re.compile(rf"({'|'.join(_HINTS)})(?:-ai|-cli|-swe-agent)?(?:@.*|\.js|\.exe)?")
+_WAITING = {
+    "input": "The program was waiting for input on stdin. Pipe its input in, or give it its task "
+    "as an argument.",
+    "clients": "The program was listening on a port, like a server that waits to be called. Call "
+    "it while it runs, or run a script that starts both it and its client.",
+}
 _LAUNCHERS = ("sh", "bash", "zsh", "exec", "env", "node", "npx", "bunx", "uvx", "uv", "pipx", "run")
 
 
@@ -134,15 +140,23 @@ def _coding_agent(command: Sequence[str]) -> str:
 
 
 def hint(
-    command: Sequence[str], asked: Sequence[str], is_live: bool, is_recorded: bool = False
+    command: Sequence[str],
+    asked: Sequence[str],
+    is_live: bool,
+    is_recorded: bool = False,
+    waited_for: str = "",
 ) -> str:
-    """What to try when a program sent no request."""
+    """What to try when a program sent no request. `waited_for` is that of its `Exit`."""
     flag = "--upstream {}=URL" if is_live else "--vendor {}"
     # A replay takes its vendors from the trace.
     addable = [name for name in ON_REQUEST if name not in asked and (is_live or not is_recorded)]
     if agent := _coding_agent(command):
         first = f"Add {flag.format(agent)}. " if agent in addable else ""
-        return f"{first}{_HINTS[agent]} See docs/coding-agents.md."
+        # Some of these listen on a port of their own, though nobody needs to call it.
+        cause = f"{_WAITING[waited_for]} " if waited_for == "input" else ""
+        return f"{cause}{first}{_HINTS[agent]} See docs/coding-agents.md."
+    if waited_for:
+        return _WAITING[waited_for]
     variables = [ON_REQUEST[name].url_variables[0] for name in asked] or ["OPENAI_BASE_URL"]
     others = ", ".join(flag.format(name) for name in addable)
     question = f"Does the program read {' or '.join(variables)}?"

@@ -14,6 +14,7 @@ from typing import IO
 
 from lab.errors import LabError
 from lab.plumbing import limits
+from lab.plumbing.waiting import Awaited, what_it_waits_for
 
 _KEPT_BYTES = 256 * 1024
 _GRACE = 1.0
@@ -27,6 +28,15 @@ class Exit:
     timed_out: bool = False
     stdout: str = ""
     stderr: str = ""
+    waited_for: Awaited = ""  # when its time was up
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C while a program ran. There is no `Exit` then, so this says what it waited for."""
+
+    def __init__(self, waited_for: Awaited) -> None:
+        super().__init__()
+        self.waited_for = waited_for
 
 
 class CannotStart(LabError):
@@ -120,14 +130,16 @@ def run(
                 stopped, timed_out = f"it was still running after {timeout:.3g} s", True
             elif sum(tail.total for tail in tails) > limits.OUTPUT_BYTES:
                 stopped = f"it printed more than {limits.OUTPUT_BYTES // limits.MIB} MiB"
+        waited_for = what_it_waits_for(child.pid) if timed_out else ""
     except KeyboardInterrupt:
         farewell = signal.SIGINT
-        raise
+        raise Interrupted(what_it_waits_for(child.pid)) from None
     finally:
         _end(child, farewell, mark)
     code = child.returncode if child.returncode >= 0 else 128 - child.returncode
     seconds = time.monotonic() - began
-    return Exit(code, seconds, stopped, timed_out, *(tail.text() for tail in tails))
+    stdout, stderr = [tail.text() for tail in tails] or ("", "")
+    return Exit(code, seconds, stopped, timed_out, stdout, stderr, waited_for)
 
 
 def _ends_within(child: subprocess.Popen[bytes], seconds: float) -> bool:
