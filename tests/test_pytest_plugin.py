@@ -139,7 +139,7 @@ def test_any_change_to_a_request_changes_the_snapshot(llm, change):
     }
     seen = []
     for body in (request, request | change):
-        llm.script("plan")
+        llm.script({"turns": [{"say": "Hello."}]})
         chat(llm.base_url, *body["messages"], **{k: v for k, v in body.items() if k != "messages"})
         seen.append(llm.trace)
     assert seen[0] != seen[1]

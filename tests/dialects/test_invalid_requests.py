@@ -421,3 +421,4 @@ def test_what_only_openai_is_known_to_refuse_is_a_warning_for_other_models(
 def test_results_whose_ids_only_run_together_like_the_calls_are_refused(llm, answered):
     llm.script({"turns": [{"say": "Hello.", "repeat": "forever"}]})
     assert chat(llm.base_url, USER, called("a", "b"), *map(result, answered)).status == 400
+    assert llm.warnings.pop().startswith("refused, as the real API would")

@@ -286,7 +286,7 @@ def test_a_call_is_checked_against_googles_own_kind_of_schema(llm):
     schema = {"type": "OBJECT", "properties": {"n": {"type": "INTEGER"}}}
     tools = {"function_declarations": [{"name": "f", "parameters": schema}]}
     post(llm.base_url[:-3], {"contents": {"parts": {"text": "Go."}}, "tools": tools}, GENERATE)
-    assert "'one' is not of type 'integer'" in llm.warnings[0]
+    assert "'one' is not of type 'integer'" in llm.warnings.pop()
 
 
 def said(role, *parts):
@@ -550,6 +550,7 @@ def test_a_gemini_result_under_another_name_is_warned_of_and_shown(llm):
     agent.history[-1]["parts"][0]["function_response"]["name"] = "weather"
     agent.ask()
     assert llm.warnings == ["a functionResponse names weather, but the call was to list_files"]
+    llm.warnings.clear()
     assert "result of no call (weather)" in llm.transcript
 
 

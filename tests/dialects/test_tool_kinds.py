@@ -48,6 +48,7 @@ def test_a_freeform_tool_gets_a_custom_call(llm, stream, offer, namespace):
     sdk.body["input"] = [*sdk.body["input"], call.model_dump(exclude_none=True)]
     with pytest.raises(openai.BadRequestError, match="No tool output found for custom tool call"):
         sdk.reply()
+    assert "No tool output found" in llm.warnings.pop()
     output = [{"type": "input_text", "text": "Applied."}]
     sdk.body["input"].append(
         {"type": "custom_tool_call_output", "call_id": call.call_id, "output": output}

@@ -228,7 +228,7 @@ async def test_only_a_refused_request_is_known_to_have_done_nothing(testbed, url
 @pytest.mark.parametrize("fault", ["lost_reply", "disconnect", "hang"])
 async def test_a_write_with_no_reply_is_never_sent_again(llm, fault):
     llm.script(
-        script_of("pay")
+        {"turns": [{"call": "pay"}]}
         | {"tools": {"pay": {"faults": [fault], "annotations": {"destructiveHint": False}}}}
     )
     agent = harness(

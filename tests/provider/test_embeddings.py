@@ -34,7 +34,7 @@ def test_a_question_is_nearest_to_its_passage(testbed, url, form, more):
 
 
 def test_vectors_have_length_one_are_pure_and_are_the_same_in_both_encodings(llm):
-    llm.script("plan")
+    llm.script({"turns": [{"say": "Unused.", "optional": True}]})
     packed, listed = (
         embed(llm.base_url, ["hello", "?"], **m) for m in ({}, {"encoding_format": "float"})
     )

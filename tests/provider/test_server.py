@@ -170,7 +170,7 @@ async def test_a_run_survives_a_restart_of_the_server(testbed):
 
 
 def test_a_request_is_logged_before_its_reply_arrives(llm):
-    llm.script("runaway")
+    llm.script({"turns": [{"say": "Hello."}]})
     events = llm._scope.recorder.events
     for count in range(1, 1001):
         chat(llm.base_url)

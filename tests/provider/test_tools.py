@@ -166,7 +166,7 @@ def test_what_is_not_mcp_is_refused_and_has_no_effect(llm):
 
 
 def test_a_client_of_a_script_with_no_tools_is_a_lab_error(llm):
-    llm.script("plan")
+    llm.script({"turns": [{"say": "Unused.", "optional": True}]})
     assert rpc(llm.mcp_url, "tools/list").status == 400
     assert llm.errors.pop() == "an MCP client came, but the script has no `tools`"
 

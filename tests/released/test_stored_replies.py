@@ -4,6 +4,7 @@ import http.client
 
 import pytest
 
+from lab import serve
 from tests.kit import lines_of, send
 from tests.released import STORED, stored
 
@@ -41,11 +42,13 @@ def exchange(base_url, request, released):
 
 
 @pytest.mark.parametrize("name", REQUESTS)
-def test_a_request_gets_the_released_bytes_with_and_without_each_fault(llm, name):
+def test_a_request_gets_the_released_bytes_with_and_without_each_fault(name):
     for case in lines_of(STORED / "replies" / f"{name}.jsonl"):
         faults = [f"{REQUESTS[name]['turn']}:{case['fault']}"] if case["fault"] else []
-        llm.script(STORED / "inputs" / "loop.yaml", faults=faults)
-        assert exchange(llm.base_url, REQUESTS[name], case["reply"]) == case["reply"], faults
+        with serve(STORED / "inputs" / "loop.yaml", faults=faults, env=False) as llm:
+            assert exchange(llm.base_url, REQUESTS[name], case["reply"]) == case["reply"], faults
+        other_turn = 1 - REQUESTS[name]["turn"]
+        assert any(f"turn {other_turn} was never played" in each for each in llm.warnings)
 
 
 @pytest.mark.parametrize("script", stored("replies/scripts.json"))

@@ -40,7 +40,10 @@ def test_a_paused_run_resumes_to_the_released_end(name, flags):
 )
 async def test_a_sub_agent_that_waits_for_approval_resumes_from_python(llm, verdict, answer, left):
     folder, source = paused("sub-agent"), program("sub_agent.py")
-    llm.script(source["SCRIPT"])
+    script = source["SCRIPT"]
+    for branch in (script, *script["branches"]):
+        branch["turns"][0]["optional"] = True  # it was played before the pause
+    llm.script(script)
     result = await source["harness"](folder / "workspace").resume(folder.name, **verdict)
     assert (result.status, result.answer, len(llm.requests)) == ("completed", answer, 2)
     assert list(files_in(folder)) == left

@@ -32,10 +32,9 @@ def test_tables_probes_and_faults_keep_their_names(kind):
     assert set(RELEASED[kind]) - set(surface.names(kind)) == set()
 
 
-def test_built_in_scripts_keep_their_names(llm):
+def test_built_in_scripts_keep_their_names(url):
     for script in RELEASED["scripts"]:
-        llm.script(script)
-        assert chat(llm.base_url).status == 200
+        assert chat(f"{url.removesuffix('/v1')}/{script}/v1").status == 200
 
 
 def test_run_and_resume_keep_their_json_keys():
