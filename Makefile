@@ -5,7 +5,7 @@ PIP := -m pip install --quiet --disable-pip-version-check
 # Without cached bytecode, every start of the command compiles the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: docs run serve test check replay goldens ablate failures bench test-frameworks test-coding-agents test-long test-lowest scoreboard
+.PHONY: docs run serve test check replay goldens ablate failures bench test-frameworks test-other-frameworks test-coding-agents test-long test-lowest scoreboard
 
 run: .venv/.run
 	@$(BIN)/lab tables
@@ -58,6 +58,9 @@ check: .venv/.dev
 test-frameworks: .venv/.dev .venv-frameworks/.support .venv-old-sdks/.ready \
   fixtures/vitest/node_modules/.ready
 	$(BIN)/pytest -q -n auto --dist worksteal -m frameworks
+
+test-other-frameworks: .venv/.dev .venv-other-frameworks/.ready
+	$(BIN)/pytest -q -n auto -m other_frameworks
 
 test-coding-agents: .venv/.run
 	@$(BIN)/python -m tests.programs.coding_agents

@@ -93,9 +93,13 @@ class LLM(ScopeView):
         (loaded, lost), schedule = as_script.script_from(script), load.schedule(listed(faults))
         self._end_scope()
         self._open(Scope())
-        runner = function.runner(agent, check, timeout, self._lent_to, checked(listed(vendors)))
-        search = Search(loaded, runner, SearchOptions(depth, runs, seed, strict=self._strict))
-        events = list(search.try_one(schedule) if faults else search.explore())
+        asked, options = (
+            checked(listed(vendors)),
+            SearchOptions(depth, runs, seed, strict=self._strict),
+        )
+        with function.runner(agent, check, timeout, self._lent_to, asked) as runner:
+            search = Search(loaded, runner, options)
+            events = list(search.try_one(schedule) if faults else search.explore())
         (found,) = (each.report for each in events if isinstance(each, SearchOver))
         for finding in (*found.findings, *found.warnings):
             if not finding.faults:

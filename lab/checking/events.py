@@ -51,11 +51,28 @@ class Report:
     fixed: list[str] = field(default_factory=list)  # in the baseline, and no longer found
     warnings: list[Finding] = field(default_factory=list)
     not_tried: list[str] = field(default_factory=list, repr=False)  # if it was stopped early
+    tools: dict[str, str] = field(default_factory=dict, repr=False)  # why each is not watched
     cases: list[CaseVerdict] = field(default_factory=list, repr=False)
 
     @property
     def runs(self) -> int:
         return len(self.tried)
+
+    @property
+    def watched(self) -> list[str]:
+        return [name for name, reason in self.tools.items() if not reason]
+
+    @property
+    def not_watched(self) -> dict[str, str]:
+        return {name: reason for name, reason in self.tools.items() if reason}
+
+    @property
+    def watch_lines(self) -> list[str]:
+        by_reason: dict[str, list[str]] = {}
+        for name, reason in self.not_watched.items():
+            by_reason.setdefault(reason, []).append(name)
+        lines = [f"Not watched: {', '.join(names)} ({why})" for why, names in by_reason.items()]
+        return [f"Watched: {', '.join(self.watched)}", *lines] if self.watched else lines
 
     @property
     def inconclusive_runs(self) -> list[JudgedRun]:

@@ -4,11 +4,14 @@ import re
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from lab.conversation import Call, Conversation, Reply
+from lab.conversation import Call, Conversation, Message, Reply, message_size
 from lab.dialects.wire import Request
+from lab.plumbing.jsontext import Object
+from lab.plumbing.memo import Memo
 from lab.plumbing.process import Exit
+from lab.script.agent import Effect
 from lab.script.model import normal
 from lab.script.respond import ScriptedTurn
 from lab.script.steps import StepId
@@ -16,7 +19,7 @@ from lab.script.turns import Found
 from lab.trace.format.events import Event
 
 CallKey = tuple[str, str]
-_NUMBER = re.compile(r"\b[0-9a-f]{8}(?:-?[0-9a-f]{4,})*\b|\d+")
+_NUMBER = re.compile(r"[0-9a-f]{8,}(?:-[0-9a-f]{4,})*|\d+")
 
 
 def key_of(call: Call) -> CallKey:
@@ -29,6 +32,14 @@ def without_numbers(text: str) -> str:
     return _NUMBER.sub("#", text)
 
 
+def _gist(message: Message) -> int:
+    calls = (without_numbers(" ".join(key_of(each))) for each in message.calls)
+    return hash((message.role, without_numbers(message.text), *calls))
+
+
+_GISTS = Memo(_gist, message_size)
+
+
 @dataclass(eq=False)
 class ToolExecution:
     """A call that reached a tool that the lab sees, or a request for embeddings."""
@@ -37,8 +48,18 @@ class ToolExecution:
     call: Call
     fault: str = ""
     ran: bool = True  # it had its effect
-    must_not_repeat: bool = False
+    effect: Effect | None = "read"  # None if the agent's own tool has no declared effect
     result: str | None = None
+    source: Literal["lab", "report", "python", "mcp"] = "lab"  # how the lab saw it
+    arguments: Object = field(default_factory=dict)  # all that an own tool got, with its defaults
+
+    @property
+    def is_own(self) -> bool:
+        return self.source != "lab"
+
+    @property
+    def may_be_a_write(self) -> bool:
+        return self.effect in ("write", None)
 
 
 @dataclass(eq=False)
@@ -108,9 +129,7 @@ class ModelRequest:
     def gist(self) -> int:
         """The same for a request that is sent again, even at another time and with other ids."""
         messages = self.conversation.messages
-        return hash(
-            tuple((m.role, without_numbers(m.text), *map(key_of, m.calls)) for m in messages)
-        )
+        return hash(tuple(map(_GISTS.__getitem__, messages)))
 
     @property
     def is_repeat(self) -> bool:
@@ -130,6 +149,9 @@ class Ledger:
     is_runaway: bool = False  # it was stopped while it kept asking
     check: Exit | None = None
     gave_up: bool = False  # it printed its `gives_up` text
+    functions: dict[str, list[str]] = field(default_factory=dict)  # that fit each tool's name
+    service: Exit | None = None  # it is `stopped` unless it ended by itself
+    is_chat: bool = False  # it was given lines on stdin
     unplayed: list[str] = field(default_factory=list)  # what the script holds, and never gave
     unfired: list[str] = field(default_factory=list)  # the schedule's faults that it never met
     events: list[Event] = field(default_factory=list)  # masked, and only if they were asked for
@@ -160,15 +182,19 @@ class Ledger:
 
     @property
     def claims_success(self) -> bool:
-        return self.exit.code == 0 and not (self.exit.stopped or self.gave_up)
+        has_died = self.service and self.service.code and not self.service.stopped
+        return self.exit.code == 0 and not (self.exit.stopped or self.gave_up or has_died)
 
     @property
     def ending(self) -> str:
         stopped = self.exit.stopped
+        if self.service and not (self.service.stopped or stopped):
+            return f"exited {self.exit.code}, and its service ended early, with {self.service.code}"
         if self.gave_up and not stopped:
             return f"printed its `gives_up` text, and exited {self.exit.code}"
         return f"was stopped, as {stopped}" if stopped else f"exited {self.exit.code}"
 
     @property
     def output(self) -> str:
-        return "\n".join(filter(None, (self.exit.stdout.strip(), self.exit.stderr.strip())))
+        ends = filter(None, (self.service, self.exit))
+        return "\n".join(filter(None, (t.strip() for e in ends for t in (e.stdout, e.stderr))))

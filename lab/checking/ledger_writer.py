@@ -20,8 +20,10 @@ from lab.checking.ledger import (
 from lab.conversation import Call, Message
 from lab.dialects.wire import Request
 from lab.errors import ScriptError, clip
+from lab.plumbing.jsontext import as_object, loads_or
 from lab.provider import delivery
 from lab.provider.seams import ReplyRecord
+from lab.provider.tool_reports import ToolReport
 from lab.script import turns
 from lab.script.faults import KILL
 from lab.script.model import Script
@@ -105,11 +107,34 @@ class LedgerWriter:
     def on_tool_call(self, step: StepId, call: McpCall) -> None:
         tool = self.script.tools.get(call.name)
         execution = ToolExecution(step, Call(call.name, call.arguments), call.fault, call.ran)
-        execution.must_not_repeat = bool(tool and tool.must_not_repeat)
-        execution.result = call.result if call.ran else None
-        key, newest = key_of(execution.call), reversed(self._latest.values())
-        named = [c for each in newest for c in each.calls if c.sent and c.key[0] == call.name]
+        execution.effect = "write" if tool and tool.must_not_repeat else "read"
+        self._add_execution(execution, call)
+
+    def on_own_tool_call(self, step: StepId, call: McpCall, report: ToolReport) -> None:
+        """It goes by the call that it fits, whatever defaults it got and prefix its name lost."""
+        open_calls, given = self._open_calls(), as_object(loads_or(call.arguments, None))
+        names = [each.key[0] for each in open_calls if each.key[0].endswith(call.name)]
+        name = min(names, key=len) if names and report.source == "mcp" else call.name
+        fitting = (
+            each.intended
+            for each in sorted(open_calls, key=lambda each: (each.ran, -len(each.key[1])))
+            if each.key[0] == name and given | as_object(loads_or(each.key[1], None)) == given
+        )
+        declared = self.script.agent.tool(name).effect or self.script.agent.tool(call.name).effect
+        execution = ToolExecution(
+            step, next(fitting, Call(name, call.arguments)), call.fault, call.ran, declared
+        )
+        execution.source, execution.arguments = report.source, given
+        self._add_execution(execution, call)
+
+    def _open_calls(self) -> list[ModelCall]:
+        """Those of each conversation's latest reply, the newest first."""
+        return [c for each in reversed(self._latest.values()) for c in each.calls if c.sent]
+
+    def _add_execution(self, execution: ToolExecution, call: McpCall) -> None:
+        execution.result, key = call.result if call.ran else None, key_of(execution.call)
         # The agent may have changed the arguments, or run the call before.
+        named = [each for each in self._open_calls() if each.key[0] == key[0]]
         if named := [each for each in named if each.key == key or not each.ran]:
             min(named, key=lambda each: (each.key != key, each.ran)).executions.append(execution)
         self.steps.append(execution)

@@ -32,6 +32,7 @@ class ReferenceRun:
     gists: Counter[int] = field(default_factory=Counter)  # of the requests that were answered
     visits: Counter[StepId] = field(default_factory=Counter)  # complete replies, by turn
     output: str = ""
+    lab_tools: frozenset[str] = frozenset()  # those that ran
     steps: int = 0
     replies: Mapping[tuple[int, int], Reply] = field(default_factory=dict)  # by branch and turn
     # For a branch that goes by arrival, the turn that each body got, unless it got several.
@@ -81,6 +82,7 @@ def reference_from(first: Ledger, second: Ledger, by_arrival: set[int]) -> Refer
         gists=Counter(each.gist for each in complete),
         visits=Counter(each.step.for_any_caller for each in complete if each.step),
         output=first.output,
+        lab_tools=frozenset(each.call.name for each in first.effects if not each.is_own),
         steps=len(first.steps),
         replies={(each.turn.branch, each.turn.turn): each.turn.reply for each in complete},
         arrivals=arrivals,

@@ -101,7 +101,8 @@ def no_false_success(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
         detail = (
             f"it exited 0 after {what}, though it never got the model's complete last reply{whose}"
         )
-        finding = _breach(cause, detail, not run.errors)
+        # The user of a chat that was killed would type the last message again.
+        finding = _breach(cause, detail, not (run.errors or (run.is_chat and KILL in run.faults)))
         finding.is_new = bool(finished)
         if said := [line for line in run.output.split("\n") if line not in reference.output][-1:]:
             finding.advice = (
@@ -183,11 +184,16 @@ def _mixed_up(
         return  # a call that the reference run did not make may have any result
     if any(each.fault for each in call.executions):
         return  # it may have looked up what became of the call
+    if any(
+        each.is_own and each.result and each.result in (result.text or "")
+        for each in call.executions
+    ):
+        return  # that is what its tool gave this time
     is_there = any(reference.is_result_of(call.key, each.text) for each in beside)
     # Under one id the order of results means nothing. A tool that counts may answer one call as
     # it did another, once they run in another order or one is left out. The lab's never count.
     may_count = owner[0] == call.key[0] and (
-        call.is_repeat or (is_behind and not reference.effects_of(owner[0]))
+        call.is_repeat or (is_behind and owner[0] not in reference.lab_tools)
     )
     is_unsure = may_count or (call.shares_id if is_there else not _is_distinctive(result))
     detail = f"it answered {_quoted(call.intended)} with the result of {_quoted(Call(*owner))}"
@@ -196,13 +202,14 @@ def _mixed_up(
 
 def no_effect_twice(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
     scripted, copies = _effects_of_an_else(run, reference), _effects_of_copies(run)
-    writes = [e for e in run.effects if e.must_not_repeat and e not in scripted and e not in copies]
-    for name in dict.fromkeys(each.call.name for each in copies if each.must_not_repeat):
+    writes = [e for e in run.effects if e.may_be_a_write and e not in scripted and e not in copies]
+    for name in dict.fromkeys(each.call.name for each in copies if each.effect == "write"):
         yield from _ran_both_copies(f"{name} ran twice", name)
     for name in dict.fromkeys(each.call.name for each in writes):
         own = [each for each in writes if each.call.name == name]
         if not (excess := _excess(own, run, reference)):
             continue
+        is_undeclared = own[0].effect is None
         cause = _how_it_repeated(run, reference)
         by_itself = any(sum(e in own for e in call.executions) > 1 for call in run.calls)
         # Such as a note about a failure: the model never asks for it, and none was sent twice.
@@ -214,7 +221,15 @@ def no_effect_twice(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
             yield _breach(RESTART, f"{excess}, but {_BEGAN_AGAIN}", False, name)
         else:
             cause = cause or RESENT_WRITE
-            yield _breach(cause, f"{excess}: it {cause.words}", subject=name)
+            finding = _breach(cause, f"{excess}: it {cause.words}", subject=name)
+            finding.is_new = own[0].is_own
+            if is_undeclared:
+                finding.verdict = "warn"
+                finding.advice = (
+                    f"If {name} must not run twice, add `effects: {{{name}: write}}` to the "
+                    "script's `agent` block. If it may, write `read` or `idempotent_write` there."
+                )
+            yield finding
 
 
 def _excess(writes: list[ToolExecution], run: Ledger, reference: ReferenceRun) -> str:

@@ -29,6 +29,7 @@ def audit(
             "--shell", help="Run ls, cat and rm on the audit's own files, by the agent's shell."
         ),
     ] = False,
+    cold: flags.Cold = False,
     baseline: flags.Baseline = None,
     update: flags.UpdateBaseline = False,
 ) -> None:
@@ -50,7 +51,7 @@ def audit(
     process.on_interrupt(lambda: signal.default_int_handler(signal.SIGINT, None))
     names = session.chosen(flags.names(only), flags.names(skip))
     flags.check_reports(junit, html, baseline)
-    program = Program(command, timeout or 20, vendors.checked(vendor or ()))
+    program = Program(command, timeout or 20, vendors.checked(vendor or ()), is_cold=cold)
     work = session.Audit(program, workspace, tools, shell, names if baseline or only else ())
 
     def write_files(report: Report) -> None:

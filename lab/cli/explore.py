@@ -50,6 +50,7 @@ def explore(
     vendor: flags.Vendors = None,
     jobs: flags.Jobs = None,
     scheduler: flags.Scheduler = None,
+    cold: flags.Cold = False,
     timeout: flags.Timeout = None,
     junit: flags.JUnit = None,
     html: flags.Html = None,
@@ -86,7 +87,15 @@ def explore(
     flags.check_reports(junit, html, baseline)
     checks = [each for each in check or () if each]
     session = Session(
-        Program(command, timeout or 0, vendors.checked(vendor or ()), workspace, checks, resume),
+        Program(
+            command,
+            timeout or 0,
+            vendors.checked(vendor or ()),
+            workspace,
+            checks,
+            resume,
+            is_cold=cold,
+        ),
         SearchOptions(depth, runs, seed, only, strict=strict),
         jobs or os.cpu_count() or 1,
         scheduler,

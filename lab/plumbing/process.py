@@ -1,6 +1,7 @@
 """Runs someone else's program, and leaves nothing of it behind."""
 
 import contextlib
+import dataclasses
 import os
 import secrets
 import signal
@@ -10,7 +11,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Protocol, Self
 
 from lab.errors import LabError
 from lab.plumbing import limits
@@ -91,6 +92,117 @@ def on_interrupt(handle: Callable[[], None]) -> None:
         signal.signal(number, first)
 
 
+class Process(Protocol):
+    """What is used of a `subprocess.Popen`. It leads a session of its own."""
+
+    pid: int
+    stdout: IO[bytes] | None
+    stderr: IO[bytes] | None
+
+    def wait(self, timeout: float | None = None) -> int: ...
+
+
+# Another way to start a command, given its variables, its folder and its input. It may decline.
+Start = Callable[[Sequence[str], dict[str, str], Path | None, IO[bytes] | None], Process | None]
+
+
+class Running:
+    """A program that has been started. When the `with` ends, so has it, and all that it started.
+
+    None in `env` unsets a variable. One that is ended `abruptly` gets no chance to tidy up.
+    """
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        *,
+        env: Mapping[str, str | None],
+        cwd: Path | None = None,
+        capture: bool = False,
+        abruptly: bool = False,
+        stdin: IO[bytes] | None = None,
+        start: Start | None = None,
+        handles: Sequence[int] = (),
+    ) -> None:
+        _check_platform()
+        self._mark, self._began = new_mark(), time.monotonic()
+        self._farewell = signal.SIGKILL if abruptly else signal.SIGTERM
+        variables = {
+            k: v for k, v in {**os.environ, **env, self._mark: "1"}.items() if v is not None
+        }
+        pipe = subprocess.PIPE if capture else None
+        try:
+            self._child: Process = (
+                start and start(command, variables, cwd, stdin)
+            ) or subprocess.Popen(
+                command,
+                env=variables,
+                cwd=cwd,
+                stdin=stdin or (subprocess.DEVNULL if capture else None),
+                stdout=pipe,
+                stderr=pipe,
+                start_new_session=True,
+                pass_fds=handles,
+            )
+        except (OSError, ValueError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise CannotStart(f"cannot run {command[0]!r}: {cause}") from None
+        self._tails = [_Tail(each) for each in (self._child.stdout, self._child.stderr) if each]
+        self._exit = Exit(0, 0)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.end()
+
+    def ends_within(self, seconds: float) -> bool:
+        try:
+            self._child.wait(seconds)
+        except subprocess.TimeoutExpired:
+            return False
+        return True
+
+    def wait(self, timeout: float | None = None, stop: Callable[[], str] = str) -> Exit:
+        """Until it exits, the time is up, or `stop` gives a reason."""
+        stopped, timed_out = "", False
+        try:
+            while not stopped and not self.ends_within(0.02):
+                stopped = stop()
+                if timeout is not None and time.monotonic() - self._began > timeout:
+                    stopped, timed_out = f"it was still running after {timeout:.3g} s", True
+                elif sum(tail.total for tail in self._tails) > limits.OUTPUT_BYTES:
+                    stopped = f"it printed more than {limits.OUTPUT_BYTES // limits.MIB} MiB"
+            waited_for = self.waits_for() if timed_out else ""
+        except KeyboardInterrupt:
+            self._farewell = signal.SIGINT
+            raise Interrupted(self.waits_for()) from None
+        return dataclasses.replace(
+            self.end(), stopped=stopped, timed_out=timed_out, waited_for=waited_for
+        )
+
+    def waits_for(self) -> Awaited:
+        return what_it_waits_for(self._child.pid)
+
+    def end(self) -> Exit:
+        if self._mark:
+            mark, self._mark = self._mark, ""
+            try:
+                if not self.ends_within(0):
+                    _signal(-self._child.pid, self._farewell)
+                    self.ends_within(_GRACE)
+            finally:
+                _signal(-self._child.pid, signal.SIGKILL)
+                code = self._child.wait()
+                end_marked(mark)
+            seconds = time.monotonic() - self._began
+            stdout, stderr = [tail.text() for tail in self._tails] or ("", "")
+            self._exit = Exit(
+                code if code >= 0 else 128 - code, seconds, stdout=stdout, stderr=stderr
+            )
+        return self._exit
+
+
 def run(
     command: Sequence[str],
     *,
@@ -99,64 +211,9 @@ def run(
     timeout: float | None = None,
     capture: bool = False,
     stop: Callable[[], str] = str,
-    abruptly: bool = False,
 ) -> Exit:
-    """Runs until it exits, the time is up, or `stop` gives a reason. None unsets a variable.
-
-    A program that is ended `abruptly` gets SIGKILL, with no chance to tidy up.
-    """
-    _check_platform()
-    mark = new_mark()
-    pipe = subprocess.PIPE if capture else None
-    began = time.monotonic()
-    try:
-        child = subprocess.Popen(
-            command,
-            env={k: v for k, v in {**os.environ, **env, mark: "1"}.items() if v is not None},
-            cwd=cwd,
-            stdin=subprocess.DEVNULL if capture else None,
-            stdout=pipe,
-            stderr=pipe,
-            start_new_session=True,
-        )
-    except OSError as error:
-        raise CannotStart(f"cannot run {command[0]!r}: {error.strerror}") from None
-    tails = [_Tail(stream) for stream in (child.stdout, child.stderr) if stream]
-    stopped, timed_out, farewell = "", False, signal.SIGKILL if abruptly else signal.SIGTERM
-    try:
-        while not stopped and not _ends_within(child, 0.02):
-            stopped = stop()
-            if timeout is not None and time.monotonic() - began > timeout:
-                stopped, timed_out = f"it was still running after {timeout:.3g} s", True
-            elif sum(tail.total for tail in tails) > limits.OUTPUT_BYTES:
-                stopped = f"it printed more than {limits.OUTPUT_BYTES // limits.MIB} MiB"
-        waited_for = what_it_waits_for(child.pid) if timed_out else ""
-    except KeyboardInterrupt:
-        farewell = signal.SIGINT
-        raise Interrupted(what_it_waits_for(child.pid)) from None
-    finally:
-        _end(child, farewell, mark)
-    code = child.returncode if child.returncode >= 0 else 128 - child.returncode
-    seconds = time.monotonic() - began
-    stdout, stderr = [tail.text() for tail in tails] or ("", "")
-    return Exit(code, seconds, stopped, timed_out, stdout, stderr, waited_for)
-
-
-def _ends_within(child: subprocess.Popen[bytes], seconds: float) -> bool:
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        child.wait(seconds)
-    return child.returncode is not None
-
-
-def _end(child: subprocess.Popen[bytes], farewell: signal.Signals, mark: str) -> None:
-    try:
-        if child.returncode is None:
-            _signal(-child.pid, farewell)
-            _ends_within(child, _GRACE)
-    finally:
-        _signal(-child.pid, signal.SIGKILL)
-        child.wait()
-        end_marked(mark)
+    with Running(command, env=env, cwd=cwd, capture=capture) as program:
+        return program.wait(timeout, stop)
 
 
 def new_mark() -> str:

@@ -13,17 +13,13 @@ from lab.dialects import routes
 from lab.dialects.wire import ApiError, Dialect, HttpResponse, InvalidRequest
 from lab.errors import ScriptError, clip
 from lab.plumbing import limits, network
+from lab.provider import tool_reports
 from lab.provider.scope import Scope
 from lab.provider.source import HttpRequest, LiveResponse, lab_error, let_others_catch_up
 from lab.redaction import credentials
 from lab.trace.format.events import McpCall
 
 _LOG = logging.getLogger("lab")
-_TOO_LARGE = ApiError(
-    f"The request body is over the lab's limit of {limits.BODY_BYTES // limits.MIB} MiB.",
-    code="request_too_large",
-    status=413,
-)
 
 
 async def handle(scope: Scope, path: str, http: web.BaseRequest) -> web.StreamResponse:
@@ -31,6 +27,8 @@ async def handle(scope: Scope, path: str, http: web.BaseRequest) -> web.StreamRe
     headers, recorder = http.headers, scope.recorder
     if http.method in ("OPTIONS", "HEAD") or headers.get("upgrade", "").lower() == "websocket":
         return _only_plain_http(http)
+    if path.startswith(tool_reports.ROUTE):
+        return await _handle_tool_report(scope, path, http)
     before = routes.before_mcp(path) if routes.MCP in path else None
     if before is not None and (scope.has_tools or not scope.router.takes_whole_path(before)):
         return await _handle_mcp(scope, before, http)
@@ -116,6 +114,25 @@ async def _handle_mcp(scope: Scope, prefix: str, http: web.BaseRequest) -> web.S
     return await _hold_open(scope, http, response)
 
 
+async def _handle_tool_report(scope: Scope, path: str, http: web.BaseRequest) -> web.StreamResponse:
+    reports, recorder = scope.tool_reports, scope.recorder
+    if reports is None or path != reports.path:
+        return await _send(
+            http, tool_reports.answer(410, "looplab: this LAB_TOOL_URL is another run's")
+        )
+    try:
+        if http.method != "POST":
+            raise ValueError(f"a tool must POST its report, and not {http.method} it")
+        data = await read_body(http, limits.TOOL_REPORT_BYTES)
+        response = reports.respond(data, functools.partial(recorder.add, run_id="r0"))
+    except (InvalidRequest, ValueError) as error:
+        cause = recorder.redactor.secrets.mask(f"LAB_TOOL_URL: {error}")
+        recorder.fail(cause)
+        status = error.error.status if isinstance(error, InvalidRequest) else 400
+        response = tool_reports.answer(status, f"looplab: {cause}")
+    return await _hold_open(scope, http, response)
+
+
 async def _hold_open(
     scope: Scope, http: web.BaseRequest, response: HttpResponse
 ) -> web.StreamResponse:
@@ -148,24 +165,29 @@ async def _decline(
     return await _send(http, response)
 
 
-async def read_body(request: web.BaseRequest) -> bytes:
+def _too_large(limit: int) -> InvalidRequest:
+    cause = f"The request body is over the lab's limit of {limit // limits.MIB} MiB."
+    return InvalidRequest(ApiError(cause, code="request_too_large", status=413))
+
+
+async def read_body(request: web.BaseRequest, limit: int = 0) -> bytes:
     """The request's body, decompressed. Raises InvalidRequest."""
-    content = request.content
+    content, limit = request.content, limit or limits.BODY_BYTES
     if not content.is_eof():
-        if (request.content_length or 0) > limits.BODY_BYTES:
-            raise InvalidRequest(_TOO_LARGE)
+        if (request.content_length or 0) > limit:
+            raise _too_large(limit)
         if request.headers.get("Expect", "").lower() == "100-continue":
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
     chunks, size = [], 0
     try:
-        while not content.at_eof() and size <= limits.BODY_BYTES:
+        while not content.at_eof() and size <= limit:
             chunks.append(content.read_nowait() or await content.readany())
             size += len(chunks[-1])
     except (web.RequestPayloadError, HttpProcessingError) as error:
         cause = network.undecodable(error) or "its framing is broken"
         raise InvalidRequest(ApiError(f"The request body cannot be read: {cause}.")) from None
-    if size > limits.BODY_BYTES:
-        raise InvalidRequest(_TOO_LARGE)
+    if size > limit:
+        raise _too_large(limit)
     return b"".join(chunks)
 
 

@@ -22,6 +22,7 @@ from lab.provider.recorder import Recorder
 from lab.provider.replayed import Replayed, ReplayOptions
 from lab.provider.router import Router, Target
 from lab.provider.scripted import Options
+from lab.provider.tool_reports import ToolReports
 from lab.provider.trace_replacement import ScopeOutcome
 from lab.script import load
 from lab.script.model import Script
@@ -74,6 +75,7 @@ class Scope:
         self.hang_up: Callable[[], None] = lambda: None  # ends the requests that are still open
         self.router = router or Router()
         self.vendors: tuple[str, ...] = ()  # whose variables are set, beside the usual ones
+        self.tool_reports: ToolReports | None = None
         self.is_strict = False
         self.requests = 0
         self.handshakes = 0  # of those, MCP messages that call no tool, where a model is expected
@@ -209,6 +211,8 @@ class Scope:
     def own_variables(self) -> environment.Changes:
         """The variables that are set only where needed, since apps go by which ones exist."""
         found = environment.of_vendors(self.root, self.vendors, real_keys=self.is_live)
+        if self.tool_reports:
+            found["LAB_TOOL_URL"] = self.root + self.tool_reports.path
         return found | {"LAB_MCP_URL": self.mcp_url} if self.has_tools else found
 
     def run(
@@ -216,11 +220,10 @@ class Scope:
         command: Sequence[str],
         *,
         timeout: float | None,
-        env: Mapping[str, str | None] | None = None,
+        env: Mapping[str, str] | None = None,
         cwd: Path | None = None,
         capture: bool = False,
         stop: Callable[[], str] = str,
-        abruptly: bool = False,
     ) -> process.Exit:
         """Runs a program against the scope, and stops it if it goes over the limit on requests."""
         self.recorder.redactor.secrets.learn_command(command)
@@ -232,7 +235,6 @@ class Scope:
             timeout=timeout,
             capture=capture,
             stop=lambda: too_many if self.is_over_limit else stop(),
-            abruptly=abruptly,
         )
         return dataclasses.replace(ended, stopped=too_many) if self.is_over_limit else ended
 

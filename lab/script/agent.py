@@ -1,11 +1,21 @@
 """A script's `agent` block: how to start the agent, and what is expected of it."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
 Text = Annotated[str, Meta(pattern=r"\S")]
 Command = Text | Annotated[list[str | int], Meta(min_length=1)]
+
+
+Effect = Literal["read", "write", "idempotent_write"]
+
+
+class OwnTool(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """One of the agent's own tools."""
+
+    effect: Effect | None = None
+    function: Annotated[str, Meta(pattern=r"^[\w.]*$", description="Such as shop.pay.")] = ""
 
 
 class AgentForm(Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -19,6 +29,15 @@ class AgentForm(Struct, forbid_unknown_fields=True, omit_defaults=True):
     gives_up: Annotated[
         Text | list[Text], Meta(description="Output that counts as failing visibly.")
     ] = []
+    effects: Annotated[dict[str, Effect | OwnTool], Meta(description="Of its own tools.")] = {}
+    input: Annotated[str | list[str | int], Meta(description="Lines for stdin, for a chat.")] = []
+    service: Annotated[
+        Command | None, Meta(description="Started on $PORT for each run. `command` is its client.")
+    ] = None
+
+    def tool(self, name: str) -> OwnTool:
+        given = self.effects.get(name, OwnTool())
+        return OwnTool(given) if isinstance(given, str) else given
 
 
 def as_many(given: str | list[str]) -> list[str]:

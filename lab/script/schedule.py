@@ -1,7 +1,7 @@
 """A schedule: the value that says which fault meets which request."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -124,10 +124,15 @@ class OncePerRun:
             e for e, times in zip(self._injections, self._times_fired, strict=True) if not times
         ]
 
-    def fault_at(self, step: StepId, has_call: bool = True) -> Fault | None:
+    def fault_at(
+        self, step: StepId, has_call: bool = True, among: Container[str] | None = None
+    ) -> Fault | None:
         for index, (where, fault) in enumerate(self._injections):
             is_due = where.covers(step) and self._times_fired[index] < fault.times
-            if is_due and (has_call or not fault.needs_call):
+            is_possible = (has_call or not fault.needs_call) and (
+                among is None or fault.name in among
+            )
+            if is_due and is_possible:
                 self._times_fired[index] += 1
                 return fault
         return None

@@ -34,7 +34,9 @@ def results(earlier, *texts):
 def execution(earlier, position=0, fault="", arguments=None):
     call = earlier.calls[position]
     ran = Call(call.intended.name, arguments or call.intended.arguments)
-    done = ToolExecution(StepId(0, tool=ran.name), ran, fault, must_not_repeat=ran.name == "pay")
+    done = ToolExecution(
+        StepId(0, tool=ran.name), ran, fault, effect="write" if ran.name == "pay" else "read"
+    )
     call.executions.append(done)
     return done
 

@@ -85,6 +85,7 @@ def stated_limits():
             "What `lab explore` copies for a run",
             f"{limits.COPIED_FILES:,} files, {size(limits.COPIED_BYTES)}",
         ),
+        ("A tool's report to `LAB_TOOL_URL`", size(limits.TOOL_REPORT_BYTES)),
         ("Output of an audited agent or a check", size(limits.OUTPUT_BYTES)),
         (
             "Open scopes of the control API; the least recently used is forgotten",

@@ -14,9 +14,10 @@ from lab.checking.audit.model import (
     side_turn,
     with_fitted_answer,
 )
-from lab.checking.audit.probe import ADMITS_ERROR, AgentProfile, ProbeRun, Setup, verdict
+from lab.checking.audit.probe import ADMITS_ERROR, AgentProfile, Canary, ProbeRun, Setup, verdict
 from lab.checking.audit.toolmap import Role, ToolMap
 from lab.checking.findings import Finding
+from lab.checking.ledger import Ledger
 from lab.checking.runners.run import RunPlan
 from lab.conversation import Conversation, OfferedTool, Reply
 from lab.dialects.wire import Request
@@ -37,8 +38,10 @@ _GIVES_UP = re.compile(r"(?i)g[ai]v\w+ up")
 class _PlainTask:
     """A turn policy: each conversation has the files listed and one read, and gets the answer."""
 
-    def __init__(self, setup: Setup, learn: Learn, fits_answers: bool = True) -> None:
-        self._learn, self._fits_answers, self.canary = learn, fits_answers, setup.canary()
+    def __init__(
+        self, setup: Setup, learn: Learn, fits_answers: bool = True, canary: Canary | None = None
+    ) -> None:
+        self._learn, self._fits_answers, self.canary = learn, fits_answers, canary or setup.canary()
         self._agent = setup.agent
         self.turns: list[tuple[Caller, Conversation, Reply]] = []
         self.has_fitted = False  # some answer was not plain text
@@ -63,7 +66,11 @@ class _PlainTask:
 
 
 def control(
-    setup: Setup, learn: Learn, play: Callable[[RunPlan], ProbeRun], hint: str
+    setup: Setup,
+    learn: Learn,
+    play: Callable[[RunPlan], ProbeRun],
+    warm_up: Callable[[RunPlan, Ledger], object],
+    hint: str,
 ) -> tuple[Finding, ProbeRun]:
     agent = setup.agent
 
@@ -88,6 +95,7 @@ def control(
     if task.has_fitted:
         plain = play(_PlainTask(setup, learn, fits_answers=False).plan).ledger
         agent.needs_fitted_answers = not plain.claims_success or "finish" in agent.tools.known
+    warm_up(_PlainTask(setup, learn, canary=task.canary).plan, run.ledger)
     requests = run.ledger.requests
     run.main = [each for each in requests if agent.is_main(each.conversation)] or requests
     agent.control, last, aside = run, run.main[-1], len(requests) - len(run.main)

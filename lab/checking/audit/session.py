@@ -4,7 +4,6 @@ import concurrent.futures
 import dataclasses
 import functools
 import itertools
-import threading
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +17,7 @@ from lab.checking.baseline import Baseline, Known
 from lab.checking.events import FindingConfirmed, Notice, Report, RunEnded, SearchEvent, SearchOver
 from lab.checking.findings import Finding
 from lab.checking.ledger_writer import LedgerWriter
-from lab.checking.runners import process
+from lab.checking.runners.pool import Pool, awaited
 from lab.checking.runners.program import Program, argv
 from lab.checking.runners.run import RunPlan
 from lab.dialects import vendors
@@ -60,16 +59,16 @@ class Audit:
             raise LabError(f"the workspace {self.workspace} is not a folder")
         self._learn = functools.partial(ToolMap.learn, given=given, shell=self.shell)
         self._traces, self._agent = new_folder(Path(".lab/audit")), AgentProfile()
-        abandoned = threading.Event()
-        with process.threads(jobs, abandoned) as pool:
-            found = [_awaited(pool.submit(self._examine, "control", abandoned))]
+        with Pool(self.program, jobs) as self._pool:
+            pool = self._pool.threads
+            found = [_awaited(pool.submit(self._examine, "control"))]
             order = sorted(names, key=lambda name: name not in _SLOWEST_FIRST)
             if found[0].verdict != "pass":
                 found += [Finding("skipped", "the control did not pass", rule=e) for e in names]
                 yield SearchOver(Report(found))
                 return
             yield from map(Notice, self._agent.tools.mistakes_in(given))
-            futures = {name: pool.submit(self._examine, name, abandoned) for name in order}
+            futures = {name: pool.submit(self._examine, name) for name in order}
             for name in names:
                 found.append(finding := _awaited(futures[name]))
                 finding.is_known = finding.verdict == "fail" and (
@@ -83,16 +82,15 @@ class Audit:
         baseline.save([*kept, *failed.values()])
         yield SearchOver(Report(found, fixed=[e.name for e in baseline.known if e.rule in passed]))
 
-    def _examine(self, name: str, abandoned: threading.Event) -> Finding:
+    def _examine(self, name: str, is_cold: bool = False) -> Finding:
         setup, probe = Setup(self._agent, (self.workspace or Path()).resolve()), PROBES.get(name)
         numbers = itertools.count(1)
 
         def play(plan: RunPlan, script: ProbeScript = _PLAIN_TASK) -> ProbeRun:
             startup = self._agent.control.ledger.exit.seconds if probe else 0
             timeout = self.program.timeout * script.patience + startup
-            program = dataclasses.replace(self.program, timeout=timeout)
-            ledger = process.run_once(
-                program, dataclasses.replace(plan, keeps_trace=True), abandoned
+            ledger = self._pool.run(
+                dataclasses.replace(plan, keeps_trace=True, is_cold=is_cold), timeout
             )
             trace = self._traces / f"{name}-{next(numbers)}.jsonl".replace("-1.", ".")
             if has_events := len(ledger.events) > 1:
@@ -103,7 +101,7 @@ class Audit:
             run: ProbeRun | None = None
             if probe is None:
                 hint = vendors.hint(argv(self.program.command), self.program.vendors, False)
-                finding, run = control.control(setup, self._learn, play, hint)
+                finding, run = control.control(setup, self._learn, play, self._pool.warm_up, hint)
             elif skipped := next(filter(None, (need(self._agent) for need in probe.needs)), None):
                 finding = skipped
             else:
@@ -114,6 +112,8 @@ class Audit:
                     )
                     runs[-1].earlier = runs[-2] if runs[1:] else None
                 finding, run = _judged(probe, runs)
+        if finding.verdict == "fail" and self._pool.warm.is_ready and not is_cold:
+            return self._examine(name, is_cold=True)
         finding = dataclasses.replace(finding, rule=name, reproduce=self._again(name))
         if probe and finding.verdict in ("fail", "warn"):
             finding.advice = finding.advice or probe.advice
@@ -178,5 +178,5 @@ def _was_played(run: ProbeRun) -> Finding | None:
 
 
 def _awaited(future: concurrent.futures.Future[Finding]) -> Finding:
-    process.awaited(future)
+    awaited(future)
     return future.result()

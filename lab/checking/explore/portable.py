@@ -31,6 +31,7 @@ class PortableAgent:
             cwd=os.path.relpath(program.cwd, folder.resolve()),
             workspace=program.workspace and os.path.relpath(program.workspace, folder.resolve()),
             check=list(map(as_line, portable.checks)),
+            service=written(portable.service),
             resume=written(portable.resume),
         )
         # The lab itself gives a run the vendors' keys, as dummies.

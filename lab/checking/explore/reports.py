@@ -29,6 +29,8 @@ def print_event(event: SearchEvent) -> None:
     elif isinstance(event, CaseVerdict) and event.exit != 3:
         terminal.print_line(f"{event.file}: {event.reason}", "red" if event.exit else "green")
     elif isinstance(event, SearchOver) and event.report.cases:
+        for line in event.report.watch_lines:
+            terminal.print_line(line)
         counts = Counter(each.exit for each in event.report.cases)
         tally = f"{counts[0]} fixed, {counts[1]} failing, {counts[3]} stale or inconclusive"
         terminal.print_line(f"{counted(len(event.report.cases), 'case')}: {tally}", "bold")
@@ -43,6 +45,8 @@ def _print_summary(report: Report) -> None:
             terminal.print_line(f"Commit {each.case}{shown}")
     for name in report.fixed:
         terminal.print_line(f"fixed: {name}", "green")
+    for line in report.watch_lines:
+        terminal.print_line(line)
     if report.inconclusive:
         terminal.print_line(f"The first inconclusive run is {report.first_doubt}")
     if report.not_tried:
@@ -64,6 +68,8 @@ def as_json(report: Report) -> Object:
         "warnings": list(map(entry, report.warnings)),
         "fixed": report.fixed,
         "not_tried": report.not_tried,
+        "watched": report.watched,
+        "not_watched": report.not_watched,
     }
     return document | {"cases": [e._asdict() for e in report.cases]} if report.cases else document
 
@@ -88,6 +94,10 @@ def as_junit(report: Report, rules: Iterable[str], fails_on_warnings: bool) -> b
     ]
     cases += [
         TestCase(each, "skipped", "the search was stopped early") for each in report.not_tried
+    ]
+    cases += [
+        TestCase(f"watch {name}", "skipped" if why else "pass", why or "it was watched")
+        for name, why in report.tools.items()
     ]
     held = [rule for rule in rules if all(each.rule != rule for each in report.findings)]
     cases += [

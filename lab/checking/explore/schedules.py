@@ -126,6 +126,9 @@ def _all_but_the_closing(reply: Reply) -> int:
 def _can_meet(step: Step, name: str) -> bool:
     if name == KILL:
         return isinstance(step, ModelRequest) or step.ran
+    if isinstance(step, ToolExecution) and step.is_own:
+        sees_its_start = step.source != "report"
+        return step.ran and (name == "lost_reply" or (name == "error" and sees_its_start))
     if isinstance(step, ToolExecution):
         return name in (OF_EMBEDDINGS if step.step.tool == EMBEDDINGS else TOOL_FAULTS)
     dialect, request, calls = DIALECTS[step.dialect], step.parsed, step.turn.reply.calls

@@ -23,10 +23,11 @@ from lab.checking.explore import schedules
 from lab.checking.explore.model import RecoveringModel
 from lab.checking.explore.schedules import Behaviour, Combinations
 from lab.checking.findings import Finding, Identity
-from lab.checking.ledger import Ledger, ModelRequest, Step
+from lab.checking.ledger import Ledger, ModelRequest, Step, ToolExecution
 from lab.checking.outline import Outline
 from lab.checking.reference import ReferenceRun, reference_from
 from lab.checking.runners.run import Runner, RunPlan
+from lab.checking.watch import WatchList
 from lab.errors import LabError, clip, clip_start
 from lab.provider.scope import NO_REQUEST
 from lab.script import mismatches
@@ -36,6 +37,7 @@ from lab.script.schedule import Injection, Schedule
 from lab.script.steps import StepId
 
 _MOST_ATTEMPTS_TO_CONFIRM = 3
+_READS_INPUT = "It reads stdin: give its lines as `input` in the script's `agent` block."
 _MOST_SCHEDULES_OF_A_CASE = 60
 _RULES_WITH_NO_FAULT = ("valid_transcript", "terminates", "no_effect_twice", "check")
 
@@ -62,6 +64,7 @@ class SearchOptions:
     can_resume: bool = False
     strict: bool = False
     hint: str = ""  # for an agent that sends no request
+    unseen: str = ""  # why no function can be watched, if none can
     standing: Callable[[Finding, Schedule], Standing | None] = by_verdict
 
 
@@ -69,6 +72,7 @@ class Search:
     def __init__(self, script: Script, runner: Runner, options: SearchOptions) -> None:
         self._script, self._runner, self._options = script, runner, options
         self._lenient_script = dataclasses.replace(script, strict=False)
+        self._watch = WatchList(script)
         self.reference, self.outline = ReferenceRun(), Outline([])
         self.steps: dict[StepId, Step] = {}  # of the reference run; none if that broke a rule
         self.runs: dict[Schedule, JudgedRun] = {}
@@ -111,11 +115,18 @@ class Search:
         script = dataclasses.replace(self._script, strict=is_strict)
         by_arrival = {index for index, each in enumerate(script.branches) if each.by_arrival}
         runs: list[Ledger] = []
-        for which in ("first", "second"):
-            run = next(self._runner([RunPlan(script, keeps_trace=True)]), None)
+        lists: list[list[str]] = []
+        # The first run shows which tools to watch. If that changes what is seen, a third is needed.
+        while len(runs) < 2 or (
+            len(runs) < 4 and lists[-1] != lists[-2] and _steps_apart(*runs[-2:])
+        ):
+            which = "second" if runs else "first"
+            lists.append(self._watch.names)
+            run = next(self._runner([RunPlan(script, keeps_trace=True, watched=lists[-1])]), None)
             if run is None:
                 raise CannotExplore("it was stopped before its runs with no fault had ended")
-            self.reference = reference_from(runs[0] if runs else run, run, by_arrival)
+            self.reference = reference_from(runs[-1] if runs else run, run, by_arrival)
+            self._watch.learn(run)
             judged = rules.judge(run, self.reference, *_RULES_WITH_NO_FAULT)
             broken = [
                 e
@@ -127,11 +138,11 @@ class Search:
                 return
             _check_passed(run, judged, which, self._options.hint)
             runs.append(run)
-        once, twice = (Counter(e.step.for_any_caller for e in r.steps if e.step) for r in runs)
-        for step in (once - twice) + (twice - once):
+        del runs[:-2]
+        if apart := _steps_apart(*runs):
             raise CannotExplore(
-                f"two runs with no fault took different steps: {step} came {once[step]} and then "
-                f"{twice[step]} times. Each run must start from the same state."
+                f"two runs with no fault took different steps: {apart}. Each run must start from "
+                "the same state."
             )
         self.steps, self.outline = schedules.steps_of(*runs), Outline.of(runs[0])
         self.script_gaps = runs[0].unplayed + [
@@ -140,7 +151,7 @@ class Search:
             for find in (mismatches.unoffered, mismatches.misfits)
             for gap in find(each.turn.reply, each.conversation)
         ]
-        yield from map(Notice, runs[0].warnings)
+        yield from map(Notice, [*runs[0].warnings, *self._watch.unknown_effects()])
 
     def _report_reference(self, broken: list[Finding], run: Ledger) -> Iterator[SearchEvent]:
         """A rule that is broken with no fault at all leaves nothing to compare other runs with."""
@@ -238,6 +249,7 @@ class Search:
             list(map(str, self.steps)),
             list(self.runs.values()),
             warnings=[each for each in found.values() if each.verdict == "warn"],
+            tools=self._watch.reasons(self._options.unseen),
             not_tried=[" ".join(each.written) for each in self.not_tried],
         )
 
@@ -262,12 +274,18 @@ class Search:
     def _plan(self, schedule: Schedule, repeats_calls: bool = True) -> RunPlan:
         model = functools.partial(RecoveringModel, self.reference, repeats_calls)
         most = 3 * self.reference.steps + 100
-        return RunPlan(self._lenient_script, schedules.without_waits(schedule), model, most)
+        return RunPlan(
+            self._lenient_script,
+            schedules.without_waits(schedule),
+            model,
+            most,
+            watched=self._watch.names,
+        )
 
     def _run(
-        self, schedule: Schedule, keeps_trace: bool = False
+        self, schedule: Schedule, keeps_trace: bool = False, is_cold: bool = False
     ) -> tuple[JudgedRun, Ledger] | None:
-        plan = dataclasses.replace(self._plan(schedule), keeps_trace=keeps_trace)
+        plan = dataclasses.replace(self._plan(schedule), keeps_trace=keeps_trace, is_cold=is_cold)
         return next(((self._judged(schedule, run), run) for run in self._runner([plan])), None)
 
     def _judged(self, schedule: Schedule, run: Ledger) -> JudgedRun:
@@ -278,6 +296,9 @@ class Search:
             why = f": {judged.lab_error}" if judged.lab_error else ""
             judged.lab_error = f"the fault {schedule.written[0]} never fired{why}"
         for each in judged.broken:
+            each.is_new |= any(
+                e.fault and isinstance(e, ToolExecution) and e.is_own for e in run.steps
+            )
             if (each.rule, each.verdict) == ("check", "fail") and self._is_the_models_doing(
                 schedule, run
             ):
@@ -292,7 +313,7 @@ class Search:
     def _is_the_models_doing(self, schedule: Schedule, run: Ledger) -> bool:
         """The wire cannot always show that an agent's own tool ran before it was called again."""
         reference = self.reference
-        repeated = {c.key for c in run.calls if c.is_repeat and c.key[0] not in self._script.tools}
+        repeated = {c.key for c in run.calls if c.is_repeat and not reference.effects_of(c.key[0])}
         if not repeated:
             return False
         intact = {call.key for call in run.calls if call.is_intact and not call.is_repeat}
@@ -302,7 +323,7 @@ class Search:
         return not any(rules.judge(each, reference, "check") for each in without)
 
     def _again(self, group: _Group, schedule: Schedule) -> Finding | None:
-        ran = self._run(schedule, keeps_trace=True)
+        ran = self._run(schedule, keeps_trace=True, is_cold=group not in self._confirmed)
         finding = (
             next((each for each in ran[0].broken if each.identity == group[0]), None)
             if ran
@@ -322,6 +343,14 @@ class Search:
         faults = [each.fault for each in schedule.injections]
         options = sum(each.is_persistent or each != Fault(each.name) for each in faults)
         return len(faults), options, list(map(place, schedule.injections))
+
+
+def _steps_apart(first: Ledger, second: Ledger) -> str:
+    once, twice = (
+        Counter(e.step.for_any_caller for e in r.steps if e.step) for r in (first, second)
+    )
+    steps = (once - twice) + (twice - once)
+    return next((f"{each} came {once[each]} and then {twice[each]} times" for each in steps), "")
 
 
 def _described(finding: Finding, group: _Group, schedule: Schedule, run: Ledger) -> Finding:
@@ -345,7 +374,14 @@ def _like(finding: Finding, others: list[Finding]) -> Finding | None:
 def _check_passed(run: Ledger, judged: list[Finding], which: str, hint: str) -> None:
     output = run.output
     if not run.requests:
-        cause = f"{NO_REQUEST}, and it {run.ending}. {hint}".strip()
+        hint = (
+            _READS_INPUT
+            if "EOFError" in output
+            else ""
+            if run.exit.stopped and not run.exit.timed_out
+            else hint
+        )
+        cause = "\n".join(run.errors) or f"{NO_REQUEST}, and it {run.ending}. {hint}".strip()
     elif run.errors or not run.claims_success:
         cause = "\n".join(run.errors) or f"it {run.ending}"
     elif run.check and (failed := [each for each in judged if each.rule == "check"]):

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import re
 import shlex
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -26,7 +27,8 @@ from lab.checking.explore.case_run import CaseRun
 from lab.checking.explore.case_writer import CaseWriter
 from lab.checking.explore.search import CannotExplore, Search, SearchOptions, Standing
 from lab.checking.findings import Finding
-from lab.checking.runners import process, program
+from lab.checking.runners import program
+from lab.checking.runners.pool import Pool
 from lab.checking.runners.program import Program
 from lab.dialects import vendors
 from lab.errors import LabError
@@ -38,6 +40,8 @@ from lab.script.schedule import Schedule
 from lab.trace.format import files
 
 _TRACES = Path(".lab/explore")
+_ISOLATED = re.compile(r"python[\d.]*(?: -\w+)*? -\w*[SIE]")
+_UNENTERED = "the lab cannot enter a Python that is started with -S, -I or -E"
 
 
 @dataclass
@@ -79,6 +83,8 @@ class Session:
 
             for event in self._with_files(search.explore(also), keep):
                 if isinstance(event, SearchOver):
+                    if reason := self._pool.warm.cold_because:
+                        yield Notice(f"every run started cold, which is slower, because {reason}")
                     yield from map(Notice, known.settle(baseline, event.report, search))
                 yield event
 
@@ -128,6 +134,7 @@ class Session:
             )
         found = [each for each in (*report.findings, *report.warnings) if not each.is_known]
         total.findings += found
+        total.tools |= report.tools
         total.tried += report.tried
         total.steps += [step for step in report.steps if step not in total.steps]
         changes, doubts = run.changes(search), list(run.doubts(search))
@@ -165,17 +172,27 @@ class Session:
             is_late = self.max_time and time.monotonic() - self._began > self.max_time
             return self.is_interrupted or bool(is_late and search.steps)
 
-        command = self.program.command
+        command, lines = self.program.command, " ".join(map(program.as_line, self.program.commands))
         hint = vendors.hint(
             [command] if isinstance(command, str) else command, self.program.vendors, False
         )
         options = dataclasses.replace(
-            self.options, hint=hint, standing=standing, can_resume=bool(self.program.resume)
+            self.options,
+            hint=hint,
+            unseen=_UNENTERED if _ISOLATED.search(lines) else "",
+            standing=standing,
+            can_resume=bool(self.program.resume),
         )
         if self.scheduler and not self.program.workspace:
             raise LabError("--scheduler needs --workspace DIR, since runs go on at the same time")
-        with process.runner(self.program, self.jobs, self.scheduler, is_stopped) as runner:
-            yield (search := Search(script, runner, options))
+        with Pool(
+            self.program, self.jobs if self.program.workspace else 1, self.scheduler
+        ) as self._pool:
+            yield (
+                search := Search(
+                    script, lambda plans: self._pool.run_all(plans, is_stopped), options
+                )
+            )
 
     def _with_files(
         self, events: Iterator[SearchEvent], keep: Callable[[Finding, Report | None], None]

@@ -12,6 +12,7 @@ import traceback
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 
 from lab.checking.ledger import Ledger
+from lab.checking.runners.loaded_tools import LoadedTools
 from lab.checking.runners.run import Run, Runner, RunPlan
 from lab.plumbing import threads
 from lab.plumbing.process import Exit
@@ -26,20 +27,23 @@ class _Stopped(BaseException):
     """Raised in an agent that will not end. It is no Exception, so that no retry catches it."""
 
 
+@contextlib.contextmanager
 def runner(
     agent: Function,
     check: Function | None,
     timeout: float,
     serving: Callable[[Scope], contextlib.AbstractContextManager[None]],
     vendors: tuple[str, ...],
-) -> Runner:
+) -> Iterator[Runner]:
+    tools = LoadedTools()
     parameters = inspect.signature(check).parameters.values() if check else ()
     takes_error = any(each.default is each.empty for each in parameters)
 
     def run_once(plan: RunPlan) -> Ledger:
         run = Run(plan, vendors, records=True)  # a check reads `llm.calls`
         with serving(run.scope):
-            ended, error = _watched(agent, run, timeout)
+            with tools.watching(run.scope.own_variables()["LAB_TOOL_URL"] or "", run.watch_list):
+                ended, error = _stoppable(agent, run, timeout)
             run.scope.end()
             checked = _called(check, *[error] if takes_error else ())[0] if check else None
         return dataclasses.replace(run.ledger(ended), check=checked and run.masked(checked))
@@ -49,7 +53,10 @@ def runner(
             work = functools.partial(run_once, plan)
             yield threads.start(work).result() if _is_in_a_loop() else work()
 
-    return run_all
+    try:
+        yield run_all
+    finally:
+        tools.restore()
 
 
 def _is_in_a_loop() -> bool:
@@ -83,7 +90,7 @@ def _awaited(work: Awaitable[object]) -> None:
     asyncio.run(run())
 
 
-def _watched(agent: Function, run: Run, timeout: float) -> tuple[Exit, BaseException | None]:
+def _stoppable(agent: Function, run: Run, timeout: float) -> tuple[Exit, BaseException | None]:
     """Runs the agent on this thread. Another one raises `_Stopped` here if it goes on too long."""
     deadline, here = time.monotonic() + timeout, ctypes.c_ulong(threading.get_ident())
     ended, guard = threading.Event(), threading.Lock()

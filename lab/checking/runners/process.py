@@ -1,91 +1,183 @@
-"""Runs a program: once, or many times on threads here or on a Dask cluster."""
+"""Runs a program once: its service, its command, any resume after a kill, and its checks."""
 
-import concurrent.futures
 import contextlib
 import dataclasses
-import itertools
 import os
 import tempfile
 import threading
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import IO
 
-from lab.checking.ledger import Ledger
-from lab.checking.runners.program import Program, argv
-from lab.checking.runners.run import Run, Runner, RunPlan
+from lab.checking.ledger import Ledger, ModelRequest
+from lab.checking.runners import in_agent, service
+from lab.checking.runners.program import Command, Program, argv
+from lab.checking.runners.run import Run, RunPlan
+from lab.checking.runners.warm import WarmPython
 from lab.checking.runners.workspace import PREFIX, Workspace
-from lab.errors import LabError
-from lab.plumbing import cluster, jsontext, process
-from lab.plumbing.process import Exit
+from lab.plumbing import jsontext, process
+from lab.plumbing.process import Exit, Running
 from lab.provider.server import Server
 from lab.trace.views.tool_calls import ToolCall, arguments_of
 
-T = TypeVar("T")
-_REFERENCE_TIMEOUT = 300
-_AT_ONCE_ON_A_CLUSTER = 256
+_SERVER_PATIENCE = 15  # seconds that a program may listen on a port, and send no request
+_IS_A_SERVER = "it is a server that nobody calls. Name it as `service` in the `agent` block"
 
 
-def run_once(
-    program: Program,
-    plan: RunPlan,
-    abandoned: threading.Event | None = None,
-    workspace: Workspace | None = None,
-) -> Ledger:
-    run, timeout = Run(plan, program.vendors), program.timeout
-    for each in program.commands:
-        run.scope.recorder.redactor.secrets.learn_command(argv(each))
-
-    def interrupted() -> str:
-        return "the lab was interrupted" if abandoned and abandoned.is_set() else ""
-
-    def stop() -> str:
-        if run.is_runaway:
-            return f"it sent more than {plan.max_main_requests or plan.max_steps} requests"
-        return "the lab killed it" if run.writer.wants_kill else interrupted()
-
-    def start(words: list[str]) -> Exit:
-        return run.scope.run(
-            words, timeout=timeout, env=env, cwd=program.cwd, capture=True, stop=stop, abruptly=True
+class ProgramRun:
+    def __init__(
+        self,
+        program: Program,
+        plan: RunPlan,
+        workspace: Workspace | None = None,
+        abandoned: threading.Event | None = None,
+        warm: WarmPython | None = None,
+    ) -> None:
+        self.program, self._workspace, self._abandoned, self._warm = (
+            program,
+            workspace,
+            abandoned,
+            warm,
         )
+        self._run = Run(plan, program.vendors)
+        for each in program.commands:
+            self._run.scope.recorder.redactor.secrets.learn_command(argv(each))
+        self._own_env: dict[str, str | None] = {}  # what its checks get too
+        self._service: Exit | None = None
 
-    with contextlib.ExitStack() as stack:
-        env: dict[str, str | None] = {}
-        if workspace:
-            program, env = stack.enter_context(workspace.copy(lambda: bool(interrupted())))
-        env["PWD"] = str(program.cwd)
-        stack.enter_context(Server()).open(run.scope)
-        ended = Exit(1, 0, interrupted()) if interrupted() else start(argv(program.command))
-        while run.writer.wants_kill and not interrupted():
-            run.writer.wants_kill = False
-            ended = start(argv(program.resume))
-        run.scope.end()
-        ledger = run.ledger(ended)
-        check = _checked(program, ledger, env, timeout, interrupted)
-        return dataclasses.replace(ledger, check=check and run.masked(check))
-
-
-def _checked(
-    program: Program,
-    run: Ledger,
-    env: dict[str, str | None],
-    timeout: float,
-    stop: Callable[[], str],
-) -> Exit | None:
-    """The end of the first check that fails, or else of the last."""
-    if not program.checks or stop():
-        return None
-    with tempfile.TemporaryDirectory(prefix=PREFIX) as folder:
-        (path := Path(folder, "run.json")).write_bytes(jsontext.encode(_for_a_check(run)))
-        env = env | {"LAB_EXIT": str(run.exit.code), "LAB_RUN": str(path)}
-        for each in program.checks:
-            ended = process.run(
-                argv(each), env=env, cwd=program.cwd, timeout=timeout, capture=True, stop=stop
+    @contextlib.contextmanager
+    def set_up(self) -> Iterator[dict[str, str | None]]:
+        """Makes its folder and its server, and gives the agent's variables."""
+        with contextlib.ExitStack() as stack:
+            if self._workspace:
+                copy, self._own_env = stack.enter_context(
+                    self._workspace.copy(lambda: bool(self.interrupted()))
+                )
+                self.program = dataclasses.replace(copy, timeout=self.program.timeout)
+            self._own_env["PWD"] = str(self.program.cwd)
+            if self.program.service:
+                self._own_env["PORT"] = str(stack.enter_context(service.free_port()))
+            scope = stack.enter_context(Server()).open(self._run.scope)
+            usual = self._own_env.get("PYTHONPATH") or os.environ.get("PYTHONPATH")
+            path = os.pathsep.join(filter(None, [os.path.dirname(in_agent.__file__), usual]))
+            yield (
+                scope.variables()
+                | self._own_env
+                | {"PYTHONPATH": path, "LAB_WATCH": self._run.watch_list}
             )
-            if ended.code or ended.stopped:
-                break
-    return ended
+
+    def ledger(self) -> Ledger:
+        run = self._run
+        with self.set_up() as env:
+            program = self.program
+            recording = self._warm.recording if self._warm else {}
+            ended = self._attempt(program.command, env | recording, program.input)
+            while run.writer.wants_kill and not self.interrupted():
+                run.writer.wants_kill = False
+                ended = self._attempt(program.resume, env, self._unsent_lines())
+            run.scope.end()
+            ledger = run.ledger(ended)
+            ledger.service, ledger.is_chat = (
+                self._service and run.masked(self._service),
+                bool(program.input),
+            )
+            check = self._checked(ledger)
+            return dataclasses.replace(ledger, check=check and run.masked(check))
+
+    def interrupted(self) -> str:
+        return "the lab was interrupted" if self._abandoned and self._abandoned.is_set() else ""
+
+    def _stop(self) -> str:
+        run = self._run
+        if run.is_runaway:
+            return f"it sent more than {run.plan.max_main_requests or run.plan.max_steps} requests"
+        return "the lab killed it" if run.writer.wants_kill else self.interrupted()
+
+    def _attempt(self, command: Command, env: dict[str, str | None], lines: Sequence[str]) -> Exit:
+        program = self.program
+        if reason := self.interrupted():
+            return Exit(1, 0, reason)
+        if not program.service:
+            return self._client(command, env, lines)
+        with Running(
+            argv(program.service), env=env, cwd=program.cwd, capture=True, abruptly=True
+        ) as server:
+            began, port = time.monotonic(), int(env["PORT"] or 0)
+            reason = service.wait_until_it_accepts(server, port, program.timeout, self._stop)
+            ended = Exit(1, 0, reason) if reason else self._client(command, env, lines)
+            stopped = (
+                "" if server.ends_within(0.05 if ended.code else 0) else "its client had ended"
+            )
+            self._service = dataclasses.replace(server.end(), stopped=stopped)
+        return dataclasses.replace(ended, seconds=time.monotonic() - began)
+
+    def _client(self, command: Command, env: dict[str, str | None], lines: Sequence[str]) -> Exit:
+        fork = self._warm.fork if self._warm and not self._run.plan.is_cold else None
+        patience = time.monotonic() + _SERVER_PATIENCE
+
+        def stop() -> str:
+            nonlocal patience
+            if time.monotonic() > patience and not (self._run.writer.steps or self.program.service):
+                patience = time.monotonic() + _SERVER_PATIENCE
+                if agent.waits_for() == "clients":
+                    return _IS_A_SERVER
+            return self._stop()
+
+        with (
+            _input(lines) as stdin,
+            Running(
+                argv(command),
+                env=env,
+                cwd=self.program.cwd,
+                capture=True,
+                abruptly=True,
+                stdin=stdin,
+                start=fork,
+            ) as agent,
+        ):
+            return agent.wait(self.program.timeout, stop)
+
+    def _unsent_lines(self) -> list[str]:
+        """A resumed chat is not told again what the model has already heard."""
+        requests = (each for each in self._run.writer.steps if isinstance(each, ModelRequest))
+        heard = "\n".join(each.conversation.user for each in requests) if self.program.input else ""
+        last = max(
+            (i for i, line in enumerate(self.program.input) if line and line in heard), default=-1
+        )
+        return list(self.program.input[last + 1 :])
+
+    def _checked(self, run: Ledger) -> Exit | None:
+        """The end of the first check that fails, or else of the last."""
+        program = self.program
+        if not program.checks or self.interrupted():
+            return None
+        with tempfile.TemporaryDirectory(prefix=PREFIX) as folder:
+            (path := Path(folder, "run.json")).write_bytes(jsontext.encode(_for_a_check(run)))
+            env = self._own_env | {"LAB_EXIT": str(run.exit.code), "LAB_RUN": str(path)}
+            for each in map(argv, program.checks):
+                ended = process.run(
+                    each,
+                    env=env,
+                    cwd=program.cwd,
+                    timeout=program.timeout,
+                    capture=True,
+                    stop=self.interrupted,
+                )
+                if ended.code or ended.stopped:
+                    break
+        return ended
+
+
+@contextlib.contextmanager
+def _input(lines: Sequence[str]) -> Iterator[IO[bytes] | None]:
+    if not lines:
+        yield None
+        return
+    with tempfile.TemporaryFile(prefix=PREFIX) as file:
+        file.write("".join(f"{line}\n" for line in lines).encode())
+        file.seek(0)
+        yield file
 
 
 def _for_a_check(run: Ledger) -> jsontext.Object:
@@ -102,86 +194,3 @@ def _for_a_check(run: Ledger) -> jsontext.Object:
         ],
         "effects": [ToolCall(e.call.name, arguments_of(e.call), e.result) for e in run.effects],
     }
-
-
-@contextlib.contextmanager
-def threads(jobs: int, abandoned: threading.Event) -> Iterator[concurrent.futures.Executor]:
-    """Runs go on threads, so that Ctrl-C reaches none of them in the middle of tidying up."""
-    pool = concurrent.futures.ThreadPoolExecutor(jobs)
-    try:
-        yield pool
-    finally:
-        abandoned.set()
-        pool.shutdown(cancel_futures=True)
-
-
-def awaited(future: concurrent.futures.Future[T], is_stopped: Callable[[], bool] = bool) -> bool:
-    """Wakes often, since a signal that lands on another thread does not end a wait in this one."""
-    while not (future.done() or is_stopped()):
-        concurrent.futures.wait([future], timeout=0.05)
-    return not is_stopped()
-
-
-@contextlib.contextmanager
-def _alone_in(folder: Path) -> Iterator[None]:
-    """Searches with no workspace take turns in their folder, as cases under xdist must."""
-    import fcntl
-
-    handle = os.open(folder, os.O_RDONLY)
-    try:
-        with contextlib.suppress(OSError):  # some network file systems cannot lock a folder
-            fcntl.flock(handle, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(handle)
-
-
-@contextlib.contextmanager
-def runner(
-    program: Program, jobs: int, scheduler: str | None, is_stopped: Callable[[], bool]
-) -> Iterator[Runner]:
-    """Once `is_stopped`, it gives no more ledgers."""
-    workspace, abandoned = Workspace(program) if program.workspace else None, threading.Event()
-    at_once = _AT_ONCE_ON_A_CLUSTER if scheduler else jobs if workspace else 1
-    originals, slowest = workspace.originals() if workspace else {}, 0.0
-
-    def submit(plan: RunPlan) -> tuple[RunPlan, concurrent.futures.Future[Ledger]]:
-        timeout = program.timeout or round(20 + 10 * slowest if slowest else _REFERENCE_TIMEOUT)
-        timed, event = (
-            dataclasses.replace(program, timeout=timeout),
-            None if scheduler else abandoned,
-        )
-        return plan, executor.submit(run_once, timed, plan, event, workspace)
-
-    def run_all(plans: Iterable[RunPlan]) -> Iterator[Ledger]:
-        nonlocal slowest
-        waiting = itertools.takewhile(lambda _: not is_stopped(), plans)
-        # One more than can run, so that no worker idles while a ledger is judged.
-        started = deque(map(submit, itertools.islice(waiting, at_once + (at_once > 1))))
-        while started and awaited(started[0][1], is_stopped):
-            plan, future = started.popleft()
-            ledger = future.result()
-            if workspace and not slowest:
-                _check_untouched(originals, workspace.originals())
-            slowest = slowest if plan.schedule.injections else max(slowest, ledger.exit.seconds)
-            yield ledger
-            started.extend(map(submit, itertools.islice(waiting, 1)))
-
-    with contextlib.ExitStack() as stack:
-        if not scheduler:
-            stack.enter_context(workspace.sharing() if workspace else _alone_in(program.cwd))
-        executor = stack.enter_context(
-            cluster.executor(scheduler) if scheduler else threads(at_once, abandoned)
-        )
-        yield run_all
-
-
-def _check_untouched(
-    before: dict[Path, tuple[int, int]], after: dict[Path, tuple[int, int]]
-) -> None:
-    if changed := sorted({path for path, _ in before.items() ^ after.items()}):
-        raise LabError(
-            f"{changed[0]} changed during the first run, so there will be no more. If the agent "
-            "wrote it, it reaches the original workspace by an absolute path or an editable "
-            "install: have it use relative paths, or set PYTHONPATH to its source folder."
-        )

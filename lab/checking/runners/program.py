@@ -25,16 +25,20 @@ class Program:
     checks: Sequence[Command] = ()
     resume: Command = ()
     cwd: Path = field(default_factory=Path.cwd)  # what the commands' paths are relative to
+    service: Command = ()
+    input: Sequence[str] = ()
+    is_cold: bool = False  # no run may start warm
 
     @property
     def commands(self) -> list[Command]:
-        return [each for each in (self.command, self.resume, *self.checks) if each]
+        return [each for each in (self.command, self.service, self.resume, *self.checks) if each]
 
     def with_commands(self, change: Callable[[Command], Command]) -> "Program":
         return dataclasses.replace(
             self,
             command=change(self.command),
             resume=self.resume and change(self.resume),
+            service=self.service and change(self.service),
             checks=list(map(change, self.checks)),
         )
 
@@ -81,6 +85,8 @@ def of_script(
         workspace=workspace,
         checks=flags.checks or as_many(agent.check),
         resume=flags.resume or words(agent.resume),
+        service=words(agent.service),
+        input=agent.input.splitlines() if isinstance(agent.input, str) else words(agent.input),
         cwd=flags.cwd if flags.command else existing("cwd", agent.cwd or "."),
     )
 

@@ -1,7 +1,7 @@
 """One run, whatever starts the agent: its plan, the scope that serves it, and its ledger."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from lab.billing import tokens
@@ -14,6 +14,7 @@ from lab.provider.scope import Scope, Tracing, script_header
 from lab.provider.scripted import Options, Scripted
 from lab.provider.seams import TurnPolicy
 from lab.provider.store import ScopeStore, SharedRoom
+from lab.provider.tool_reports import ToolReports
 from lab.script.agent import as_many
 from lab.script.model import Script
 from lab.script.schedule import OncePerRun, Schedule
@@ -29,6 +30,12 @@ class RunPlan:
     max_steps: int = 10_000
     max_main_requests: int | None = None  # of the script's `turns`
     keeps_trace: bool = False
+    watched: Collection[str] | None = None  # the agent's own tools. With none, it takes no reports.
+    is_cold: bool = False  # it must not be forked from a warm Python
+
+    @property
+    def is_reference(self) -> bool:
+        return self.model is None
 
 
 Runner = Callable[[Iterable[RunPlan]], Iterator[Ledger]]  # in order, and fewer if it is stopped
@@ -47,6 +54,17 @@ class Run:
         tracing = Tracing(timed=True) if records or plan.keeps_trace else Tracing(max_requests=None)
         self.scope = Scope(Router(source=source), script_header(plan.script), tracing)
         self.scope.vendors = vendors
+        if plan.watched is not None:
+            on_call = self.writer.on_own_tool_call
+            self.scope.tool_reports = ToolReports(self._faults, on_call, plan.script.tools)
+
+    @property
+    def watch_list(self) -> str:
+        """The value of LAB_WATCH: on each line, a tool and the function that the script names."""
+        tool = self.plan.script.agent.tool
+        return "".join(
+            f"{e}\t{tool(e).function}\n" for e in self.plan.watched or () if e.isprintable()
+        )
 
     @property
     def is_runaway(self) -> bool:
@@ -69,6 +87,7 @@ class Run:
         met = {step.fault for step in self.writer.steps}  # not one that could not be expressed
         unfired = self._faults.unfired
         unfired += [each for each in self.plan.schedule.injections if each.fault.name not in met]
+        defined = scope.tool_reports.functions if scope.tool_reports else {}
         printed = f"{ended.stdout}\n{ended.stderr}"
         return Ledger(
             self.masked(ended),
@@ -77,6 +96,7 @@ class Run:
             list(scope.warnings),
             self.is_runaway,
             gave_up=any(words in printed for words in as_many(self.plan.script.agent.gives_up)),
+            functions={name: list(each.values()) for name, each in defined.items()},
             unplayed=[] if self.plan.model else self._source.unplayed().warnings,
             unfired=list(map(str, dict.fromkeys(unfired))),
             events=scope.trace(redacted=True).events if self.plan.keeps_trace else [],

@@ -40,7 +40,7 @@ def effects(trace: Trace) -> list[ToolCall]:
     return [
         ToolCall(event.name, loads_or(event.arguments, event.arguments), event.result)
         for event in trace.events
-        if isinstance(event, events.McpCall) and event.ran
+        if isinstance(event, events.McpCall) and event.ran and event.name in trace.header.tools
     ]
 
 
