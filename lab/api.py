@@ -15,6 +15,7 @@ from lab.provider.scope_view import ScopeView, listed
 from lab.provider.scripted import Options
 from lab.provider.server import Server
 from lab.script import load
+from lab.script.model import Script
 from lab.trace.views import summary
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ class LLM(ScopeView):
 
     def explore(
         self,
-        script: load.ScriptSource,
+        script: load.ScriptSource | None,
         agent: Callable[[], object],
         check: Callable[..., object] | None = None,
         depth: int = 1,
@@ -80,34 +81,40 @@ class LLM(ScopeView):
         faults: Sequence[str] = (),
         timeout: float = 30,
         vendors: Sequence[str] = (),
+        call: Sequence[str] = (),
     ) -> "Report":
         """Runs `agent` under every fault at every step, or only under the schedule `faults`.
 
+        With no script, one is drafted that calls the tools named in `call`.
         Each finding is one of `errors`, and so fails the test. docs/explore.md has the rules.
         """
         from lab import as_script
         from lab.checking.events import Notice, SearchOver
+        from lab.checking.explore import draft
         from lab.checking.explore.search import Search, SearchOptions
         from lab.checking.runners import function
 
-        (loaded, lost), schedule = as_script.script_from(script), load.schedule(listed(faults))
+        loaded = None if script is None else as_script.script_from(script)
+        schedule, asked = load.schedule(listed(faults)), checked(listed(vendors))
+        options = SearchOptions(depth, runs, seed, strict=self._strict, may_call=listed(call))
         self._end_scope()
         self._open(Scope())
-        asked, options = (
-            checked(listed(vendors)),
-            SearchOptions(depth, runs, seed, strict=self._strict),
-        )
         with function.runner(agent, check, timeout, self._lent_to, asked) as runner:
-            search = Search(loaded, runner, options)
+            source, lost = loaded or draft.drafted(runner, options.may_call, "")
+            search = Search(
+                source if isinstance(source, Script) else load.load(source), runner, options
+            )
             events = list(search.try_one(schedule) if faults else search.explore())
         (found,) = (each.report for each in events if isinstance(each, SearchOver))
         for finding in (*found.findings, *found.warnings):
-            if not finding.faults:
+            if not finding.faults and finding.verdict == "fail":
                 raise LabError(f"the run with no fault failed: {finding.detail}")
             finding.reproduce = f"llm.explore(…, faults={finding.faults!r})"
         self.errors.extend(map(str, found.findings))
         self.warnings.extend([*lost, *(each.text for each in events if isinstance(each, Notice))])
         self.warnings.extend(map(str, found.warnings))
+        blind = [name for name in found.not_watched if name in search.script.agent.effects]
+        self.warnings.extend(f"llm.explore did not watch {e}: {found.tools[e]}" for e in blind)
         if faults and found.inconclusive and not found.findings:
             self.errors.append(
                 f"llm.explore proved nothing, as its one run is inconclusive: {found.first_doubt}"

@@ -72,6 +72,9 @@ def blocks_of(events):
             blocks[started["contentBlockIndex"]] = started["start"]
         if piece := event.get("contentBlockDelta"):
             block, delta = blocks.setdefault(piece["contentBlockIndex"], {}), piece["delta"]
+            if "redactedContent" in delta.get("reasoningContent", ()):
+                block |= delta
+                continue
             if "reasoningContent" in delta:
                 block = block.setdefault("reasoningContent", {}).setdefault("reasoningText", {})
             holder = block.get("toolUse", block)
@@ -79,7 +82,7 @@ def blocks_of(events):
                 holder[key] = holder.get(key, "") + text
     for block in blocks.values():
         if "toolUse" in block:
-            block["toolUse"]["input"] = json.loads(block["toolUse"].get("input", "{}"))
+            block["toolUse"]["input"] = json.loads(block["toolUse"].get("input") or "{}")
     return list(blocks.values())
 
 

@@ -57,6 +57,7 @@ class CaseForm(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=T
     known: list[Bug] = []  # other bugs that were found beside it
     reference: Outline | None = None  # none if the bug needs no fault
     vendors: list[str] = []
+    may_call: list[str] = []  # from --call: tools that a request forces, and the script lacks
     timeout: Annotated[float, Meta(ge=0, le=1e9)] = 0
     variables: list[str] = []  # that its commands take their keys from
     workspace_is_empty: bool = False  # so git does not keep it

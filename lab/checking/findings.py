@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from lab.checking import story
+from lab.checking.ledger import Line
 from lab.trace.format.events import Event
 
 Verdict = Literal["pass", "warn", "fail", "inconclusive", "skipped"]
@@ -43,6 +45,9 @@ class Finding:
     is_new: bool = False  # no release that wrote a baseline of format 1 could have found it
     note: str = ""
     output: str = field(default="", repr=False)  # what the agent printed
+    traceback: str = field(default="", repr=False)
+    story: list[Line] = field(default_factory=list, repr=False)  # of the run that failed
+    usual_story: list[Line] = field(default_factory=list, repr=False)  # of the reference run
     events: list[Event] = field(default_factory=list, repr=False)
 
     @property
@@ -62,10 +67,17 @@ class Finding:
     def title(self) -> str:
         return _joined(self.rule, self.kind.words, self.subject)
 
+    @property
+    def parts_at(self) -> int:
+        return story.parting(self.usual_story, self.story)
+
     def lines(self) -> dict[str, str]:
         lines = {
             "Fault": self.faults_in_words,
             "Agent": f"{self.detail.removesuffix('.')}. {self.note}".strip(),
+            "Usual": story.excerpt(self.usual_story[self.parts_at :], 3),
+            "Now": story.excerpt(self.story[self.parts_at :], 6),
+            "Crash": self.traceback,
             "Fix": self.advice,
             "See": f"lab show {self.trace}" if self.trace else "",
             "Again": self.reproduce,
@@ -73,7 +85,8 @@ class Finding:
         return {label: text for label, text in lines.items() if text}
 
     def __str__(self) -> str:
-        return "\n".join([self.title, *(f"  {k}: {text}" for k, text in self.lines().items())])
+        lines = (f"  {k}: {text}".replace("\n", "\n    ") for k, text in self.lines().items())
+        return "\n".join([self.title, *lines])
 
 
 def _joined(*parts: str) -> str:

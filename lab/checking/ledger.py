@@ -1,6 +1,7 @@
 """The ledger: all that was seen of one run of an agent, as plain values. Rules read only this."""
 
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
@@ -8,10 +9,11 @@ from typing import Literal, NamedTuple
 
 from lab.conversation import Call, Conversation, Message, Reply, message_size
 from lab.dialects.wire import Request
-from lab.plumbing.jsontext import Object
+from lab.plumbing.jsontext import Object, as_object, loads_or
 from lab.plumbing.memo import Memo
 from lab.plumbing.process import Exit
 from lab.script.agent import Effect
+from lab.script.faults import Fault
 from lab.script.model import normal
 from lab.script.respond import ScriptedTurn
 from lab.script.steps import StepId
@@ -52,6 +54,7 @@ class ToolExecution:
     result: str | None = None
     source: Literal["lab", "report", "python", "mcp"] = "lab"  # how the lab saw it
     arguments: Object = field(default_factory=dict)  # all that an own tool got, with its defaults
+    optional: Sequence[str] = ()  # the parameters that have a default
 
     @property
     def is_own(self) -> bool:
@@ -71,10 +74,17 @@ class ModelCall:
     is_repeat: bool = False  # the model makes it for the second time
     shares_id: bool = False
     executions: list[ToolExecution] = field(default_factory=list)
+    is_unscripted: bool = False  # a misstep, or `tool_choice`, added it or changed it
+    instead_of: Call | None = None  # the script's call, if a misstep changed that
+    is_valid: bool = True  # its tool was offered, and it fits the schema
 
     @cached_property
     def key(self) -> CallKey:
         return key_of(self.intended)
+
+    @property
+    def arguments(self) -> Object:
+        return as_object(loads_or(self.key[1], None))
 
     @cached_property
     def is_intact(self) -> bool:
@@ -120,6 +130,9 @@ class ModelRequest:
     time: float = 0
     input_tokens: int = 0
     cost: Decimal = Decimal(0)
+    shapes: tuple[str, ...] = ()  # the variations that its reply had
+    senders: str = ""  # of those, if the route's own vendor is not among them
+    wire: bytes = b""  # the response
 
     @property
     def conversation(self) -> Conversation:
@@ -140,6 +153,19 @@ class ModelRequest:
 Step = ModelRequest | ToolExecution
 
 
+class Leak(NamedTuple):
+    name: str  # of the variable, or the place of the pattern in `never_send`
+    is_forbidden: bool  # by `never_send`
+    where: str
+
+
+class Line(NamedTuple):
+    """One thing that happened in a run, in words."""
+
+    who: Literal["agent", "model", "tool", "lab"]
+    text: str
+
+
 @dataclass
 class Ledger:
     exit: Exit
@@ -154,6 +180,9 @@ class Ledger:
     is_chat: bool = False  # it was given lines on stdin
     unplayed: list[str] = field(default_factory=list)  # what the script holds, and never gave
     unfired: list[str] = field(default_factory=list)  # the schedule's faults that it never met
+    leaks: list[Leak] = field(default_factory=list)
+    idle: float = 0  # seconds from its last step to its end
+    story: list[Line] = field(default_factory=list)  # masked, and only with the events
     events: list[Event] = field(default_factory=list)  # masked, and only if they were asked for
 
     @cached_property
@@ -175,6 +204,9 @@ class Ledger:
     @property
     def faults(self) -> list[str]:
         return [step.fault for step in self.steps if step.fault]
+
+    def met_only(self, fits: Callable[[Fault], bool]) -> bool:
+        return bool(self.faults) and all(fits(Fault(name)) for name in self.faults)
 
     @property
     def refusal(self) -> str:

@@ -17,15 +17,16 @@ from lab.checking.ledger import (
     ToolResult,
     key_of,
 )
-from lab.conversation import Call, Message
+from lab.conversation import Call, Message, Reply
 from lab.dialects.wire import Request
 from lab.errors import ScriptError, clip
 from lab.plumbing.jsontext import as_object, loads_or
 from lab.provider import delivery
 from lab.provider.seams import ReplyRecord
 from lab.provider.tool_reports import ToolReport
-from lab.script import turns
+from lab.script import mismatches, turns
 from lab.script.faults import KILL
+from lab.script.missteps import ENDLESS
 from lab.script.model import Script
 from lab.script.respond import ScriptedTurn, branch_for
 from lab.script.steps import StepId, caller_of
@@ -49,11 +50,16 @@ class LedgerWriter:
         self.script = script
         self.steps: list[Step] = []
         self.repeats: dict[Messages, ScriptedTurn] = {}  # by the history that got one
+        self.last_step_at = time.monotonic()
         self.wants_kill = False  # the runner ends the agent, and clears it
         self._served: defaultdict[tuple[int, int], list[ModelRequest]] = defaultdict(list)
         self._latest: dict[tuple[int, str], ModelRequest] = {}  # by branch and caller
         self._turns_calling: defaultdict[tuple[int, tuple[CallKey, ...]], list[int]]
         self._turns_calling = defaultdict(list)
+
+    @property
+    def requests(self) -> list[ModelRequest]:
+        return [each for each in self.steps if isinstance(each, ModelRequest)]
 
     def on_reply(self, record: ReplyRecord) -> None:
         if record.refusal and record.refusal.is_negotiation:
@@ -69,6 +75,7 @@ class LedgerWriter:
         )
         if record.error and record.error.code == "lab_cannot_express":
             entry.inexpressible = str(record.error)
+        entry.wire = b"".join(response.chunks) if response else b""
         if response and response.usage and response.charge:
             entry.cost = response.charge(response.usage).usd
         if record.request:
@@ -77,7 +84,12 @@ class LedgerWriter:
                 entry.results = self.locate(record.request).results
         if record.turn and record.step:
             self._add_reply(entry, record, record.turn, record.step)
+        if record.fault:
+            entry.shapes, known = record.fault.names, route.dialect.variations
+            foreign = (each for each in entry.shapes if known.is_foreign(each, route.vendor))
+            entry.senders = next(map(known.senders, foreign), "")
         self.steps.append(entry)
+        self.last_step_at = entry.time
         self.wants_kill |= entry.fault == KILL
 
     def _add_reply(
@@ -94,9 +106,11 @@ class LedgerWriter:
         entry.sent, shares_id = record.sent, entry.fault == "duplicate_ids"
         sent = iter(record.sent.calls)
         entry.calls = [
-            ModelCall(call, next(sent, None), entry.is_repeat, shares_id)
+            ModelCall(call, next(sent, None), entry.is_repeat, shares_id, [], bool(turn.owed))
             for call in turn.reply.calls
         ]
+        if fault and fault.group == "misstep":
+            _add_misstep(entry, record.sent)
         self._served[turn.branch, turn.turn].append(entry)
         self._latest.pop((turn.branch, step.caller), None)  # so that the newest stands last
         self._latest[turn.branch, step.caller] = entry
@@ -118,13 +132,14 @@ class LedgerWriter:
         fitting = (
             each.intended
             for each in sorted(open_calls, key=lambda each: (each.ran, -len(each.key[1])))
-            if each.key[0] == name and given | as_object(loads_or(each.key[1], None)) == given
+            if each.key[0] == name and given | each.arguments == given
         )
         declared = self.script.agent.tool(name).effect or self.script.agent.tool(call.name).effect
         execution = ToolExecution(
             step, next(fitting, Call(name, call.arguments)), call.fault, call.ran, declared
         )
         execution.source, execution.arguments = report.source, given
+        execution.optional = report.optional
         self._add_execution(execution, call)
 
     def _open_calls(self) -> list[ModelCall]:
@@ -138,6 +153,7 @@ class LedgerWriter:
         if named := [each for each in named if each.key == key or not each.ran]:
             min(named, key=lambda each: (each.key != key, each.ran)).executions.append(execution)
         self.steps.append(execution)
+        self.last_step_at = time.monotonic()
         self.wants_kill |= call.fault == KILL
 
     def locate(self, request: Request) -> Position:
@@ -185,6 +201,19 @@ class LedgerWriter:
             return None
         stamped = replace(history[at], id=turns.stamp(branch, said_at[-1]))
         return (*history[:at], stamped, *history[at + 1 :])
+
+
+def _add_misstep(entry: ModelRequest, sent: Reply) -> None:
+    """A misstep changes a call in its place, or adds calls at the end."""
+    usual, entry.calls = entry.calls, []
+    for call, own in zip(sent.calls, [*usual, *[None] * len(sent.calls)], strict=False):
+        if not (own and own.is_intact and entry.fault != ENDLESS):
+            alone, asked = Reply(calls=(call,)), entry.conversation
+            flaws = [*mismatches.unoffered(alone, asked), *mismatches.misfits(alone, asked)]
+            was = own.intended if own else None
+            own = ModelCall(call, call, is_unscripted=True, instead_of=was, is_valid=not flaws)
+        entry.calls.append(own)
+    entry.is_complete = bool(usual) and entry.calls[: len(usual)] == usual
 
 
 def _last_reply(messages: Sequence[Message], before: int | None = None) -> int:

@@ -1,12 +1,16 @@
 """The reference run: what an agent does when no fault is injected."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Literal, NamedTuple
 
+from lab.checking.conduct import Conduct
 from lab.checking.ledger import CallKey, Ledger, ModelRequest, key_of, without_numbers
-from lab.conversation import Reply
+from lab.conversation import Call, Reply
+from lab.script.agent import AgentForm
+from lab.script.model import Script
 from lab.script.steps import StepId, digest_of
 
 
@@ -37,6 +41,13 @@ class ReferenceRun:
     replies: Mapping[tuple[int, int], Reply] = field(default_factory=dict)  # by branch and turn
     # For a branch that goes by arrival, the turn that each body got, unless it got several.
     arrivals: Mapping[str, int | None] = field(default_factory=dict)
+    agent: AgentForm = field(default_factory=AgentForm)  # what the script expects of it
+    conducts: tuple[Conduct, ...] = ()  # of both runs
+    rewritten: frozenset[str] = frozenset()  # tools whose calls it makes up or rewrites anyway
+    passed_on: frozenset[tuple[str, str]] = (
+        frozenset()
+    )  # a tool, and an argument that it got as sent
+    leaks: frozenset[str] = frozenset()
 
     def is_result_of(self, key: CallKey, text: str | None) -> bool:
         known = self.results.get(key, ())
@@ -60,7 +71,8 @@ class ReferenceRun:
         return usual is not None and key not in usual
 
 
-def reference_from(first: Ledger, second: Ledger, by_arrival: set[int]) -> ReferenceRun:
+def reference_from(first: Ledger, second: Ledger, script: Script) -> ReferenceRun:
+    by_arrival = {index for index, each in enumerate(script.branches) if each.by_arrival}
     results: defaultdict[CallKey, set[str]] = defaultdict(set)
     for call, text, _ in (*first.results, *second.results):
         if text is not None and not call.is_broken:
@@ -86,7 +98,34 @@ def reference_from(first: Ledger, second: Ledger, by_arrival: set[int]) -> Refer
         steps=len(first.steps),
         replies={(each.turn.branch, each.turn.turn): each.turn.reply for each in complete},
         arrivals=arrivals,
+        agent=script.agent,
+        conducts=(Conduct.of(first), Conduct.of(second)),
+        rewritten=frozenset(call.name for run in (first, second) for call in never_made(run)),
+        passed_on=_passed_on(first),
+        leaks=frozenset(each.name for each in first.leaks),
     )
+
+
+def never_made(run: Ledger) -> Iterator[Call]:
+    """The calls that the agent ran, or last sent back, and that the model did not make."""
+    made = {key_of(each.sent) for each in run.calls if each.sent}
+    for each in run.requests:
+        replies = (m for m in reversed(each.conversation.messages) if m.role == "assistant")
+        yield from (
+            call for m in islice(replies, 1) for call in m.calls if key_of(call) not in made
+        )
+    yield from (each.call for each in run.effects if key_of(each.call) not in made)
+
+
+def _passed_on(run: Ledger) -> frozenset[tuple[str, str]]:
+    fates = {
+        ((call.key[0], key), key in each.arguments and each.arguments[key] == value)
+        for call in run.calls
+        for each in call.executions
+        for key, value in call.arguments.items()
+        if each.source in ("python", "report")
+    }
+    return frozenset(which for which, _ in fates if (which, False) not in fates)
 
 
 def _conversations(complete: list[ModelRequest]) -> dict[int, Conversations]:

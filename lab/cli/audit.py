@@ -23,6 +23,7 @@ def audit(
     html: flags.Html = None,
     as_json: flags.Json = False,
     vendor: flags.Vendors = None,
+    call: flags.Call = None,
     shell: Annotated[
         bool,
         Option(
@@ -52,7 +53,9 @@ def audit(
     names = session.chosen(flags.names(only), flags.names(skip))
     flags.check_reports(junit, html, baseline)
     program = Program(command, timeout or 20, vendors.checked(vendor or ()), is_cold=cold)
-    work = session.Audit(program, workspace, tools, shell, names if baseline or only else ())
+    work = session.Audit(
+        program, workspace, tools, shell, names if baseline or only else (), flags.names(call)
+    )
 
     def write_files(report: Report) -> None:
         if junit:

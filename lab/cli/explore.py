@@ -15,7 +15,7 @@ _INTERRUPTED = 130
 def explore(
     words: Annotated[
         list[str] | None,
-        Argument(metavar="SCRIPT|TRACE -- COMMAND...", help="The happy path, and the agent."),
+        Argument(metavar="[SCRIPT|TRACE] -- COMMAND...", help="The happy path, and the agent."),
     ] = None,
     workspace: Annotated[
         Path | None, Option(metavar="DIR", help="Each run starts in a copy of this folder.")
@@ -31,8 +31,10 @@ def explore(
     runs: Annotated[int, Option(min=1, max=100_000, help="The most combinations to try.")] = 500,
     seed: Annotated[int, Option(help="Chooses the sample of combinations.")] = 0,
     fault: Annotated[
-        list[str] | None, Option(metavar="KIND,...", help="Try only these. Repeatable.")
+        list[str] | None,
+        Option(metavar="KIND,...", help="Only these kinds, or faults, variations or missteps."),
     ] = None,
+    call: flags.Call = None,
     case: Annotated[
         list[Path] | None,
         Option(metavar="FILE|DIR", help="Run these cases, in place of a script. Repeatable."),
@@ -78,8 +80,8 @@ def explore(
     has_dashes = "--" in sys.argv
     start = len(words) - len(sys.argv[sys.argv.index("--") + 1 :]) if has_dashes else int(not case)
     sources, command = words[:start], words[start:]
-    if len(sources) != (not case):
-        raise LabError("write `lab explore SCRIPT -- COMMAND` or `lab explore --case FILE`")
+    if len(sources) > (not case) or not (words or case):
+        raise LabError("write `lab explore [SCRIPT] -- COMMAND` or `lab explore --case FILE`")
     only = flags.names(fault)
     schedules.check_names(only)
     if case and (only or baseline or depth > 1):
@@ -96,7 +98,7 @@ def explore(
             resume,
             is_cold=cold,
         ),
-        SearchOptions(depth, runs, seed, only, strict=strict),
+        SearchOptions(depth, runs, seed, only, strict=strict, may_call=flags.names(call)),
         jobs or os.cpu_count() or 1,
         scheduler,
         max_time,
@@ -114,14 +116,16 @@ def explore(
     if case:
         events = session.run_cases(case, update)
     else:
-        events = session.explore(sources[0], cases, Baseline(baseline, "explore", update))
+        events = session.explore("".join(sources), cases, Baseline(baseline, "explore", update))
     try:
         report = searching.follow(events, write_files, None if as_json else reports.print_event)
     except CannotExplore as error:
         flags.log(f"lab: {error}")
         raise typer.Exit(_INTERRUPTED if session.is_interrupted else 3) from None
     if as_json:
-        flags.say_json(reports.as_json(report))
+        flags.say_json(
+            reports.as_json(report) | ({"script": session.drafted} if session.drafted else {})
+        )
     codes = {each.exit for each in report.cases}
     gating = report.findings + report.warnings * session.fails_on_warnings
     if 1 in codes or not (update or all(each.is_known for each in gating)):

@@ -102,6 +102,10 @@ Baseline = Annotated[
     Path | None, Option(metavar="FILE", help="Fail only on a finding that is not in this file.")
 ]
 UpdateBaseline = Annotated[bool, Option("--update", help="Write the findings to the baseline.")]
+Call = Annotated[
+    list[str] | None,
+    Option(metavar="TOOL,...", help="The agent's tools that the model may call, or all."),
+]
 Cold = Annotated[bool, Option("--cold", help="Start each run afresh, and fork none.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")]
 Workspace = Annotated[Path | None, Option(metavar="DIR", help="The folder that the tools work in.")]

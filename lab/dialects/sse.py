@@ -8,6 +8,7 @@ from lab.plumbing import jsontext
 from lab.plumbing.jsontext import Object
 
 DONE = "[DONE]"  # the event `{DONE: True}` stands for this payload, which is not JSON
+DONE_FRAME = b"data: [DONE]\n\n"
 _BLANK_LINE = re.compile(rb"(?:\r\n|\n|\r(?!\n)){2}")
 _DATA_LINE = re.compile(rb"(?:\A(?:\xef\xbb\xbf)?|(?<=[\r\n]))data: *([^\r\n]*)")
 

@@ -1,7 +1,7 @@
 """The `Dialect` interface, and the values that cross it."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -70,6 +70,7 @@ class Request(Struct):
     breaches: tuple[str, ...] = ()  # what did not come back as it should; an error under `strict`
     has_foreign_reasoning: bool = False  # the last reply's signature is not one of the lab's
     leaves_unsigned: bool = False  # its reasoning is neither stored nor asked for encrypted
+    body: bytes = b""
 
 
 class EmbeddingRequest(Struct):
@@ -182,6 +183,42 @@ Recall = Callable[[str], tuple[Message, ...] | None]  # what the provider stored
 Stored = Iterable[tuple[str, tuple[Message, ...]]]
 
 
+class Variation(NamedTuple):
+    """Each hook is optional. Where none changes a byte, the reply cannot have this form."""
+
+    senders: str  # with commas between
+    does: str = ""  # if `variations.DOES` lacks its name
+    request: Callable[[Request], Request] | None = None  # answers as if it had been asked so
+    reply: Callable[[Reply, Request], Reply] | None = None
+    split: Split | None = None
+    body: Callable[[Object], object] | None = None  # edits a plain response in place
+    events: Callable[[list[Object]], object] | None = None  # edits a stream's events in place
+    frame: Callable[[bytes], bytes] | None = None
+    takes_back: str = ""  # words of a 400 that its senders do not give when it comes back
+    # A form that a careful agent may take for damage is a fault.
+    group: Literal["variation", "quirk", "content"] = "variation"
+
+
+class Variations(NamedTuple):
+    vendors: Mapping[str, str]  # the own sender of each route's vendor, and under "", of any other
+    rows: Mapping[str, Variation]
+    frames: Callable[[list[Object]], list[bytes]]  # from a stream's events
+    reasons: Callable[[Request], bool]  # whether the model may reason before this reply
+    released: Mapping[str, str] = {}  # the senders of variations that are rendered as quirks
+
+    def named(self, names: Container[str]) -> list[Variation]:
+        """In the order of the rows, since a later one may rely on what an earlier one leaves."""
+        return [row for name, row in self.rows.items() if name in names]
+
+    def senders(self, name: str) -> str:
+        return self.rows[name].senders if name in self.rows else self.released.get(name, "")
+
+    def is_foreign(self, name: str, vendor: str) -> bool:
+        """Whether only other servers than this vendor's send it."""
+        own, senders = self.vendors.get(vendor, self.vendors[""]), self.senders(name)
+        return bool(senders) and own not in senders.split(", ")
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Dialect:
     """All that is particular to one wire format."""
@@ -198,6 +235,7 @@ class Dialect:
     # Replies.
     render_response: Callable[[Request, StampedReply], bytes]
     render_stream: Callable[[Request, StampedReply, Split], Stream]
+    variations: Variations
     framing: Framing
     stream_query: str = ""  # what clients add to a path that says to stream
     call_prefix: str  # of a call's id

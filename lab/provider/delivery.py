@@ -11,6 +11,7 @@ from lab.dialects.wire import (
     HttpResponse,
     Request,
     StampedReply,
+    Variation,
     json_response,
 )
 from lab.errors import ScriptError
@@ -30,7 +31,8 @@ _BROKEN_AT = 12  # bytes of its payload that the last frame of `bad_json` keeps
 
 def check_expressible(fault: Fault, dialect: Dialect, request: Request, has_call: bool) -> None:
     kind = KINDS[fault.name]
-    if fault.name in dialect.cannot_express:
+    is_its_own = fault.name in dialect.variations.rows or kind.group == "misstep"
+    if fault.name in dialect.cannot_express or (kind.is_new and not is_its_own):
         lack = f"the {dialect.name} dialect cannot express it"
     elif kind.needs_stream and not request.stream:
         lack = "it needs a streamed request, and this one is not"
@@ -75,9 +77,16 @@ def _any_status(dialect: Dialect, options: FaultOptions) -> HttpResponse:
 def rendered(
     dialect: Dialect, request: Request, stamped: StampedReply, fault: Fault | None
 ) -> HttpResponse:
+    rows = dialect.variations.named(fault.names) if fault else []
+    for row in rows:
+        request = row.request(request) if row.request else request
     if request.stream:
-        return _streamed(dialect, request, stamped)
-    return plain(dialect.render_response(request, stamped), fault)
+        return _streamed(dialect, request, stamped, rows)
+    body = dialect.render_response(request, stamped)
+    for edit in (row.body for row in rows if row.body):
+        edit(value := jsontext.as_object(jsontext.loads(body)))
+        body = jsontext.encode(value)
+    return plain(body, fault)
 
 
 def plain(body: bytes, fault: Fault | None) -> HttpResponse:
@@ -90,10 +99,15 @@ def plain(body: bytes, fault: Fault | None) -> HttpResponse:
     return response
 
 
-def _streamed(dialect: Dialect, request: Request, stamped: StampedReply) -> HttpResponse:
+def _streamed(
+    dialect: Dialect, request: Request, stamped: StampedReply, rows: list[Variation]
+) -> HttpResponse:
     """For a cut, `stamped` already holds only the part that gets through."""
-    frames, ending, as_json = dialect.render_stream(request, stamped, tokens.pieces)
+    split = next((row.split for row in rows if row.split), tokens.pieces)
+    frames, ending, as_json = dialect.render_stream(request, stamped, split)
     name, framing = stamped.quirk, dialect.framing
+    if rows:
+        frames, ending = _varied(dialect, frames + ending, rows), []
     if name == "stream_error":
         ending = [dialect.render_error_frame(dialect.statuses["overloaded"], len(frames))]
     elif name == "bad_json":
@@ -106,3 +120,12 @@ def _streamed(dialect: Dialect, request: Request, stamped: StampedReply) -> Http
     headers = {"content-type": JSON if as_json else framing.content_type}
     chunks = as_json(frames + ending) if as_json else frames + ending
     return HttpResponse(200, headers, chunks, CUTS.get(name, "complete"))
+
+
+def _varied(dialect: Dialect, frames: list[bytes], rows: list[Variation]) -> list[bytes]:
+    for edit in (row.events for row in rows if row.events):
+        edit(events := dialect.framing.events(frames)[0])
+        frames = dialect.variations.frames(events)
+    for change in (row.frame for row in rows if row.frame):
+        frames = list(map(change, frames))
+    return frames

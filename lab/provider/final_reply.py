@@ -3,14 +3,78 @@
 from msgspec.structs import replace
 
 from lab.billing import counting, tokens
-from lab.conversation import Conversation, Reply, Usage
-from lab.dialects.wire import Dialect, Request
+from lab.conversation import Call, Conversation, Reply, Usage
+from lab.dialects.wire import Dialect, Request, StampedReply
 from lab.errors import ScriptError
 from lab.provider import delivery
 from lab.script import faults
 from lab.script.faults import KINDS, Fault
-from lab.script.respond import ScriptedTurn
+from lab.script.missteps import ENDLESS, MERGED, MISSTEPS, Scene
+from lab.script.model import PLACEHOLDER, Script
+from lab.script.respond import ScriptedTurn, with_calls_as_offered
 from lab.script.schema import Pinned
+
+
+def after_a_misstep(
+    dialect: Dialect, request: Request, script: Script, turn: ScriptedTurn, fault: Fault | None
+) -> ScriptedTurn:
+    """Two turns' calls in one reply count as the later turn."""
+    if not (fault and fault.name in MISSTEPS):
+        return turn
+    branch = script.branches[turn.branch] if script.branches else None
+    following = branch.step_at(turn.turn + 1) if branch and not branch.by_arrival else None
+    own = (call for step in (branch.steps if branch else ()) for call in step.unfilled.calls)
+    reads = (call for call in own if script.effect_of(call.name) == "read" and _is_filled(call))
+    next_calls = (
+        with_calls_as_offered(following.unfilled, request.conversation).calls if following else ()
+    )
+    scene = Scene(
+        request,
+        dialect.variations.reasons(request),
+        next_calls if all(map(_is_filled, next_calls)) else (),
+        next(reads, None),
+        fault.options.to or "other",
+    )
+    reply = MISSTEPS[fault.name][1](turn.reply, scene)
+    return replace(
+        turn, reply=reply, turn=turn.turn + (fault.name == MERGED and reply != turn.reply)
+    )
+
+
+def _is_filled(call: Call) -> bool:
+    return not PLACEHOLDER.search(call.arguments)
+
+
+def is_possible(
+    dialect: Dialect, request: Request, script: Script, turn: ScriptedTurn, fault: Fault
+) -> bool:
+    """Whether this turn can meet it. A variation or a misstep must change what is sent."""
+
+    def sent(fault: Fault | None) -> list[bytes]:
+        reply, usage, _ = finish(dialect, request, turn, 0, fault)
+        stamped = StampedReply(reply, usage, turn.stamp, fault.name if fault else "")
+        return delivery.rendered(dialect, request, stamped, fault).chunks
+
+    if not fault.is_new:
+        return bool(turn.reply.calls) or not fault.needs_call
+    try:
+        delivery.check_expressible(fault, dialect, request, bool(turn.reply.calls))
+        if fault.name in MISSTEPS:  # which may give the very reply that the script has
+            before = replace(turn, reply=Reply()) if fault.name == ENDLESS else turn
+            return after_a_misstep(dialect, request, script, before, fault).reply != before.reply
+        return sent(fault) != sent(None if KINDS[fault.name].is_new else Fault(fault.name))
+    except ScriptError:
+        return False
+
+
+def check_possible(
+    dialect: Dialect, request: Request, script: Script, turn: ScriptedTurn, fault: Fault
+) -> None:
+    """Raises ScriptError if the turn cannot meet the fault."""
+    delivery.check_expressible(fault, dialect, request, bool(turn.reply.calls))
+    if not is_possible(dialect, request, script, turn, fault):
+        cause = "it would change nothing in this reply to this request"
+        raise ScriptError("lab_cannot_express", f"fault {fault.name} on turn {turn.turn}: {cause}")
 
 
 def finish(
@@ -22,6 +86,8 @@ def finish(
         cause = f"the {dialect.name} dialect cannot express `finish: pause`"
         raise ScriptError("lab_cannot_express", f"turn {turn.turn}: {cause}")
     reply = _with_ids(turn.reply, dialect.call_prefix + turn.stamp)
+    for row in dialect.variations.named(fault.names) if fault else ():
+        reply = row.reply(reply, request) if row.reply else reply
     if fault and (alter := KINDS[fault.name].alter):
         reply = alter(reply, fault.options)
     elif fault and fault.name in delivery.CUTS and request.stream:

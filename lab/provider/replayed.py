@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from lab.conversation import Conversation, Reasoning, Reply, Usage
-from lab.dialects.wire import HttpResponse, StampedReply
+from lab.dialects.wire import Dialect, HttpResponse, Request, StampedReply
 from lab.errors import LabError, ScriptError
 from lab.provider import delivery, final_reply
 from lab.provider.mcp.endpoint import McpEndpoint
@@ -253,16 +253,18 @@ class Replayed(Source):
         usage = reply.usage or Usage()
         said = reply.with_parts(part for part in reply.parts if not isinstance(part, Reasoning))
         turn = ScriptedTurn(0, number, said, (), Pinned(usage.input), turns.Found(number))
-        fault = schedule.fault_for(
-            schedule.faults_at(_NO_BRANCHES, turn), number, self._attempts[number]
-        )
+        dialect, request = http.route.dialect, capture.parse_request(http.route, http.data)
+        request.conversation.turn, request.body = number, http.data
+        possible = functools.partial(final_reply.is_possible, dialect, request, _NO_BRANCHES, turn)
+        faults = schedule.faults_at(_NO_BRANCHES, turn, possible)
+        fault = schedule.fault_for(faults, number, self._attempts[number])
         if fault is None:
             return None
-        response = _with_fault(http, turn, usage.input, fault)
+        response = _with_fault(dialect, request, turn, usage.input, fault)
         response.headers[capture.FAULT_HEADER] = fault.name
         self._attempts[number] += 1
         self._fired.add(id(fault))
-        is_reply = KINDS[fault.name].group in ("content", "quirk")
+        is_reply = fault.gives_a_reply
         if is_reply or fault.is_persistent:
             self._corrupted[exchange] = fault
         if is_reply and exchange.response:
@@ -274,23 +276,23 @@ class Replayed(Source):
 
 
 def _corrupts_content(fault: Fault) -> bool:
-    return KINDS[fault.name].group == "content" and KINDS[fault.name].alter is not None
+    return fault.gives_a_reply and (fault.name == "duplicate_ids" or not fault.keeps_the_reply)
 
 
 def _blocks(fault: Fault) -> bool:
-    is_error = KINDS[fault.name].group in ("status", "transport")
-    return fault.is_persistent and (is_error or _corrupts_content(fault))
+    return fault.is_persistent and (not fault.gives_a_reply or _corrupts_content(fault))
 
 
 def _may_stop_at(fault: Fault) -> bool:
     return _corrupts_content(fault) or _blocks(fault)
 
 
-def _with_fault(http: HttpRequest, turn: ScriptedTurn, size: int, fault: Fault) -> HttpResponse:
+def _with_fault(
+    dialect: Dialect, request: Request, turn: ScriptedTurn, size: int, fault: Fault
+) -> HttpResponse:
     """A reply that a fault alters or cuts is rendered afresh, from its text and calls."""
-    dialect, request = http.route.dialect, capture.parse_request(http.route, http.data)
-    request.conversation.turn = turn.turn
-    delivery.check_expressible(fault, dialect, request, bool(turn.reply.calls))
+    final_reply.check_possible(dialect, request, _NO_BRANCHES, turn, fault)
+    turn = final_reply.after_a_misstep(dialect, request, _NO_BRANCHES, turn, fault)
     if instead := delivery.instead_of_reply(dialect, request, size, fault):
         return instead
     reply, usage, _ = final_reply.finish(dialect, request, turn, size, fault)

@@ -6,7 +6,10 @@ from collections import Counter
 from dataclasses import dataclass, field
 from operator import attrgetter
 
+from msgspec.structs import replace
+
 from lab.billing import counting
+from lab.conversation import Reply
 from lab.dialects import routes, vendors
 from lab.dialects.wire import (
     HttpResponse,
@@ -30,7 +33,7 @@ from lab.script.attempts import Attempt, Attempts, Progress
 from lab.script.coverage import Coverage
 from lab.script.faults import KILL, Fault
 from lab.script.model import CACHE_MINIMUM, Script
-from lab.script.respond import ScriptedTurn, respond
+from lab.script.respond import ScriptedTurn, branch_for, respond
 from lab.script.schedule import OncePerRun, Schedule
 from lab.script.steps import caller_of
 from lab.trace.format import capture
@@ -62,7 +65,7 @@ class Scripted(Source):
         self.script = script
         self._options = options
         self._store = store
-        self._turn_for = turn_policy or self._scripted_turn
+        self._turn_for = turn_policy or self.scripted_turn
         once = [each for each in options.schedule.injections if not each.goes_by_attempt]
         self._laid_over = OncePerRun(once) if once else fault_policy
         self._listener = listener
@@ -71,6 +74,8 @@ class Scripted(Source):
         self._is_strict = options.strict or script.strict
         self._coverage = Coverage(script, options.schedule)
         self._thought: set[tuple[int, int]] = set()  # the branches and turns that had reasoning
+        self._may_be_endless = options.schedule.may_be_endless(script)
+        self._taken_back: tuple[str, ...] = ()  # for the variations that have been sent
         on_call = listener.on_tool_call if listener else None
         self._embedder = Embedder(script, self._laid_over, on_call)
         if script.tools:
@@ -133,6 +138,12 @@ class Scripted(Source):
     def _measure(self, record: ReplyRecord) -> Request:
         data, route = record.http.data, record.http.route
         parsed = record.request = route.dialect.parse_request(data, route, self._store.recall)
+        parsed.body = data
+        if parsed.violations and self._taken_back:
+            left = (
+                e for e in parsed.violations if not any(w in e.message for w in self._taken_back)
+            )
+            parsed.violations = list(left)
         if parsed.violations and not self._options.lenient:
             raise InvalidRequest(parsed.violations[0])
         record.input_tokens = counting.input_tokens(parsed.conversation, route.dialect.counting)
@@ -167,20 +178,35 @@ class Scripted(Source):
         response.warnings += (*breaches, *doubts, *request.doubts)
         return response
 
-    def _scripted_turn(self, request: Request) -> ScriptedTurn:
+    def scripted_turn(self, request: Request) -> ScriptedTurn:
+        """The turn policy that holds if none was given."""
+        script, asked = self.script, request.conversation
         clues = turns.Clues(request.has_prefill, self._may_be_cut, self._arrived.__getitem__)
-        return respond(self.script, request.conversation, clues)
+        if self._may_be_endless:
+            branch = branch_for(script, asked)[0]
+            found = turns.find(script, branch, asked.messages, clues)
+            if fault := self._options.schedule.endless_by(script, branch, found.turn):
+                return ScriptedTurn(branch, found.turn, Reply(), (fault,), None, found)
+        return respond(script, asked, clues)
 
     def _attempt(self, record: ReplyRecord, request: Request, turn: ScriptedTurn) -> HttpResponse:
-        http, schedule = record.http, self._options.schedule
-        faults, messages = schedule.faults_at(self.script, turn), request.conversation.messages
+        http, schedule, messages = (
+            record.http,
+            self._options.schedule,
+            request.conversation.messages,
+        )
+
+        def is_possible(fault: Fault) -> bool:
+            return final_reply.is_possible(http.route.dialect, request, self.script, turn, fault)
+
+        faults = schedule.faults_at(self.script, turn, is_possible)
         may_fail = bool(faults or schedule.chaos)
         retries = vendors.retries_so_far(http.headers) if may_fail else 0
         attempt = Attempt(turn.branch, turn.turn, http.data, messages, retries)
         number = self._attempts.number(attempt, faults)
         if self._laid_over:
             record.step = self.script.step_id(turn.branch, turn.turn, caller_of(messages))
-            if fault := self._laid_over.fault_at(record.step, bool(turn.reply.calls)):
+            if fault := self._laid_over.fault_at(record.step, is_possible):
                 return self._answer(record, request, turn, fault)
         fault = schedule.fault_for(faults, turn.turn, number) if may_fail else None
         response = self._answer(record, request, turn, fault)
@@ -201,8 +227,14 @@ class Scripted(Source):
             dialect = record.http.route.dialect
             instead = delivery.instead_of_reply(dialect, request, record.input_tokens, fault)
             if fault.name != KILL:
-                delivery.check_expressible(fault, dialect, request, bool(turn.reply.calls))
-            response = instead or self._serve(record, request, turn, fault)
+                final_reply.check_possible(dialect, request, self.script, turn, fault)
+            taken = final_reply.after_a_misstep(dialect, request, self.script, turn, fault)
+            response = instead or self._serve(record, request, taken, fault)
+            if taken.turn != turn.turn:
+                self._coverage.add(turn, fault)
+                turn = replace(turn, turn=taken.turn, faults=())
+            rows = dialect.variations.named(fault.names)
+            self._taken_back = tuple({*self._taken_back, *(e.takes_back for e in rows)} - {""})
             response.headers[capture.FAULT_HEADER] = fault.name
         record.turn, record.fault = turn, fault
         response.branch = self.script.branches[turn.branch].name if turn.branch else ""

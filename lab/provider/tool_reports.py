@@ -29,6 +29,7 @@ class ToolReport(Struct, forbid_unknown_fields=True):
     phase: Literal["defined", "start", "ran", "failed"] = "ran"
     id: str = ""  # the same in each phase of a call
     source: Literal["report", "python", "mcp"] = "report"
+    optional: tuple[str, ...] = ()  # the parameters that have a default
     function: str = ""  # that was `defined`
 
 
@@ -69,7 +70,7 @@ class ToolReports:
             else self._steps.next(name, arguments)
         )
         possible = {"start": ["error"], "ran": ["lost_reply", KILL]}.get(report.phase, [])
-        fault = self._faults.fault_at(step, among=possible)
+        fault = self._faults.fault_at(step, lambda fault: fault.name in possible)
         if report.phase == "start" and not fault:
             self._open[report.id] = step, report
             return answer(200, "ok")

@@ -6,7 +6,7 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from urllib.parse import quote
 
 Span = tuple[int, int]
@@ -58,6 +58,17 @@ def is_credential_parameter(name: str) -> bool:
     return bool(_PARAMETER.fullmatch(name))
 
 
+def secret_variables(known: Container[str] = ()) -> Iterator[tuple[str, str]]:
+    """The name and value of each, with those that the lab has covered."""
+    found = [(name, os.environ.get(name, "")) for name in filter(_names_key, os.environ)]
+    hidden = [pair for each in list(covered.values()) for pair in each.items()]
+    for name, value in [*found, *hidden]:
+        if value not in known and _names_key(name) and len(value.strip()) >= _SHORTEST:
+            is_setting = value.startswith(("/", "http")) or _is_words(value)
+            if name.endswith(("API_KEY", "_TOKEN")) or not is_setting:
+                yield name, value.strip()
+
+
 class Secrets:
     """Knows the keys in the environment from the start, and learns more as requests come."""
 
@@ -75,13 +86,8 @@ class Secrets:
             self._known = dict(list(self._known.items())[-_MOST_KNOWN:]) | forms
 
     def learn_variables(self) -> None:
-        found = [(name, os.environ.get(name, "")) for name in filter(_names_key, os.environ)]
-        hidden = [pair for each in list(covered.values()) for pair in each.items()]
-        for name, value in [*found, *hidden]:
-            if value not in self._known and _names_key(name):
-                is_setting = value.startswith(("/", "http")) or _is_words(value)
-                if name.endswith(("API_KEY", "_TOKEN")) or not is_setting:
-                    self.add(value)
+        for _, value in secret_variables(self._known):
+            self.add(value)
 
     def learn_settings(self, value: object, under: str = "") -> None:
         """Takes the credentials that a request gives the provider for a third party."""

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 Text = Annotated[str, Meta(pattern=r"\S")]
 Command = Text | Annotated[list[str | int], Meta(min_length=1)]
 
+USUAL_CAP = 200  # turns, for an agent that declares no `max_turns`
 
 Effect = Literal["read", "write", "idempotent_write"]
 
@@ -34,6 +35,13 @@ class AgentForm(Struct, forbid_unknown_fields=True, omit_defaults=True):
     service: Annotated[
         Command | None, Meta(description="Started on $PORT for each run. `command` is its client.")
     ] = None
+    never_send: Annotated[
+        Text | list[Text], Meta(description="Regexes that no request may match.")
+    ] = []
+    must_recover: Annotated[
+        Text | list[Text], Meta(description="One fault of such a kind must not end the task.")
+    ] = []
+    max_turns: Annotated[int, Meta(ge=1, le=10_000, description="Its own cap.")] | None = None
 
     def tool(self, name: str) -> OwnTool:
         given = self.effects.get(name, OwnTool())

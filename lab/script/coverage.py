@@ -24,7 +24,7 @@ class Coverage:
         if fault:
             self._fired.add(id(fault))
         # A persistent fault is all that its step can ever give.
-        if not fault or fault.group in ("content", "quirk") or fault.is_persistent:
+        if not fault or fault.gives_a_reply or fault.is_persistent:
             self._played.add(place)
 
     def has_reached(self, branch: int, turn: int) -> bool:

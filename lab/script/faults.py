@@ -1,13 +1,16 @@
-"""The faults that a script can ask for, and what they do to a reply."""
+"""The table of kinds: the faults, variations and missteps that a script can ask for."""
 
 import math
 from collections.abc import Callable
 from typing import Annotated, Literal, NamedTuple
 
-from msgspec import Meta, Struct
-from msgspec.structs import replace
+from msgspec import Meta, Struct, field
+from msgspec.structs import fields, replace
 
 from lab.conversation import Call, Reasoning, Reply
+from lab.dialects import variations
+from lab.dialects.routes import DIALECTS
+from lab.script.missteps import ENDLESS, MISSTEPS, ODD
 
 REFUSAL = "I'm sorry, but I can't help with that."
 KILL = "kill"  # of the agent, at any step; only the explorer does that
@@ -21,6 +24,8 @@ class FaultOptions(Struct, frozen=True, forbid_unknown_fields=True):
     after: Annotated[int, Meta(ge=0)] | None = None
     code: Annotated[int, Meta(ge=200, le=599)] | None = None
     body: object = None
+    to: Literal["zero", "negative", "huge", "other"] | None = None
+    variations: tuple[str, ...] | None = field(default=None, name="with")  # of the same reply
 
 
 def cut(reply: Reply, after: int | None) -> Reply:
@@ -77,6 +82,7 @@ class Kind(NamedTuple):
     needs_stream: bool = False
     needs_call: bool = False
     is_persistent: bool = False
+    is_new: bool = False  # the first two releases lacked it
 
 
 _WAIT = ("retry_after",)
@@ -114,8 +120,18 @@ KINDS = {
     "no_call_id": Kind("quirk", "calls have no id", alter=_drop_ids, needs_call=True),
     "reused_call_id": Kind("quirk", "ids start at `call_0`", alter=_reuse_ids, needs_call=True),
     "wrong_finish_reason": Kind("quirk", "calls finish as text does, and text as calls do"),
-    "empty_first_chunk": Kind("quirk", "a first chunk with no choices", needs_stream=True),
-    "keep_alives": Kind("quirk", "comments between frames, or blank lines before the JSON"),
+    "empty_first_chunk": Kind("variation", "a first chunk with no choices", needs_stream=True),
+    "keep_alives": Kind("variation", "comments between frames, or blank lines before the JSON"),
+}
+KINDS |= {
+    name: Kind(row.group, row.does or variations.DOES[name], is_new=True)
+    for dialect in DIALECTS.values()
+    for name, row in dialect.variations.rows.items()
+    if name not in MISSTEPS
+}
+KINDS |= {
+    name: Kind("misstep", does, ("to",) * (name == ODD), is_persistent=name == ENDLESS, is_new=True)
+    for name, (does, _) in MISSTEPS.items()
 }
 OF_EMBEDDINGS = [
     name
@@ -146,11 +162,30 @@ class Fault(NamedTuple):
     @property
     def keeps_the_reply(self) -> bool:
         """Whether all of its text and all of its calls still reach the agent."""
-        return self.group == "quirk" or self.name in ("no_usage", "duplicate_ids")
+        return self.group in ("quirk", "variation") or self.name in ("no_usage", "duplicate_ids")
+
+    @property
+    def written_options(self) -> dict[str, object]:
+        given = (
+            (each.encode_name, getattr(self.options, each.name)) for each in fields(FaultOptions)
+        )
+        return {key: value for key, value in given if value is not None}
+
+    @property
+    def gives_a_reply(self) -> bool:
+        return self.group not in ("status", "transport")
+
+    @property
+    def family(self) -> str:
+        return f"{self.group}s" if self.group in ("variation", "misstep") else "faults"
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.name, *(self.options.variations or ())
 
     @property
     def is_new(self) -> bool:
-        return self.name in KINDS and KINDS[self.name].group in ("variation", "misstep")
+        return any(name in KINDS and KINDS[name].is_new for name in self.names)
 
     @property
     def needs_call(self) -> bool:

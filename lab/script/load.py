@@ -8,8 +8,6 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import msgspec
-
 from lab.billing import prices
 from lab.billing.prices import DEFAULT_PRICES, SCRIPT_DATE, Prices, Tariff, listed
 from lab.errors import LabError, unknown
@@ -17,13 +15,13 @@ from lab.plumbing import bundle, documents, modules, patterns, schemas
 from lab.plumbing.documents import Document, Place
 from lab.plumbing.jsontext import as_object, encode
 from lab.script import conditions
-from lab.script.agent import AgentForm
+from lab.script.agent import AgentForm, as_many
 from lab.script.faults import KILL, KINDS, OF_EMBEDDINGS, Fault, FaultOptions
 from lab.script.model import CACHE_MINIMUM, Branch, CompiledStep, Script, ScriptFunction
 from lab.script.schedule import Injection, Schedule
 from lab.script.schema import BranchForm, CacheForm, FaultForm, Pattern, ScriptForm, Step, When
 from lab.script.steps import EMBEDDINGS, StepId
-from lab.script.tools import ScriptedTool
+from lab.script.tools import TOOL_FAULTS, ScriptedTool
 
 ScriptSource = str | os.PathLike[str] | Mapping[str, object] | ScriptFunction
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -126,9 +124,22 @@ def from_document(document: Document, name: str) -> Script:
         prices_by_model=form.prices == _BY_MODEL,
         cache_minimum=minimum if form.cache else None,
         tools=_tools(document, form),
-        agent=form.agent or AgentForm(),
+        agent=checked_agent(document, form.agent or AgentForm()),
         document=document,
     )
+
+
+def checked_agent(document: Document, agent: AgentForm) -> AgentForm:
+    for name in as_many(agent.must_recover):
+        if name not in (known := [*KINDS, *TOOL_FAULTS, KILL]):
+            raise document.error(("agent", "must_recover"), unknown("fault", name, known))
+    for pattern in as_many(agent.never_send):
+        try:
+            if patterns.compiled(pattern).search(""):
+                raise ValueError("it matches any text")
+        except ValueError as error:
+            raise document.error(("agent", "never_send"), str(error)) from None
+    return agent
 
 
 def _tools(document: Document, form: ScriptForm) -> dict[str, ScriptedTool]:
@@ -252,11 +263,14 @@ def _faults(
     faults = []
     for index, form in enumerate(forms if isinstance(forms, list) else [forms]):
         for name, given in ({form: None} if isinstance(form, str) else form).items():
-            options, allowed = given or FaultOptions(), ("times", *KINDS[name].options)
-            for key, value in msgspec.structs.asdict(options).items():
-                if value is not None and key not in allowed:
-                    cause = f"{name} takes no `{key}`, only: {', '.join(allowed)}"
-                    raise document.error((*place, index), cause)
+            options = given or FaultOptions()
+            allowed = ("times", *KINDS[name].options, *["with"] * Fault(name).keeps_the_reply)
+            for key in Fault(name, options).written_options.keys() - set(allowed):
+                cause = f"{name} takes no `{key}`, only: {', '.join(allowed)}"
+                raise document.error((*place, index), cause)
+            shapes = [k for k, kind in KINDS.items() if kind.group == "variation" and kind.is_new]
+            for other in (each for each in options.variations or () if each not in shapes):
+                raise document.error((*place, index), unknown("variation", other, shapes))
             if name == "status" and options.code is None:
                 raise document.error((*place, index), "give the code: {status: {code: 418}}")
             faults.append(Fault(name, options))

@@ -119,6 +119,10 @@ class Script:
     def tariff_for(self, model: str) -> Tariff:
         return of_model([model], SCRIPT_DATE) if self.prices_by_model else self.tariff
 
+    def effect_of(self, tool: str) -> str | None:
+        """None if it is one of the agent's own, and is not declared."""
+        return self.tools[tool].effect if tool in self.tools else self.agent.tool(tool).effect
+
     def branch_named(self, name: str) -> int | None:
         """The main branch has no name, and any other may also be called by its number."""
         if name in ("", "0"):

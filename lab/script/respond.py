@@ -24,10 +24,11 @@ class ScriptedTurn(Struct):
     usage: Pinned | None
     found: turns.Found
     again: int = 0  # how often the model has already had to say this over, which needs new ids
+    owed: Reply | None = None  # the script's reply, if `tool_choice` made the model give another
 
     @property
     def stamp(self) -> str:
-        return turns.stamp(self.branch, self.turn) + "r" * self.again
+        return turns.stamp(self.branch, self.turn) + (f"r{self.again}" if self.again else "")
 
 
 def respond(script: Script, conversation: Conversation, clues: turns.Clues) -> ScriptedTurn:

@@ -1,15 +1,14 @@
 """A schedule: the value that says which fault meets which request."""
 
 import hashlib
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
-
-from msgspec.structs import asdict
 
 from lab.errors import LabError, unknown
 from lab.plumbing.jsontext import dumps
 from lab.script.faults import KILL, KINDS, Fault, FaultOptions
+from lab.script.missteps import ENDLESS
 from lab.script.model import Script
 from lab.script.respond import ScriptedTurn
 from lab.script.steps import EMBEDDINGS, StepId
@@ -25,8 +24,9 @@ class Injection(NamedTuple):
     def __str__(self) -> str:
         options = ", ".join(
             f"{key}: {dumps(value) if key == 'body' else value}"
-            for key, value in asdict(self.fault.options).items()
-            if value is not None
+            if key != "with"
+            else f"with: [{', '.join(self.fault.names[1:])}]"
+            for key, value in self.fault.written_options.items()
         )
         name = self.fault.name
         return f"{self.step}:{{{name}: {{{options}}}}}" if options else f"{self.step}:{name}"
@@ -40,6 +40,8 @@ class Injection(NamedTuple):
         is_of_tool = name not in KINDS or step.tool not in ("", EMBEDDINGS)
         does = TOOL_FAULTS[name] if is_of_tool else KINDS[name].does
         does = does.partition(", with `Retry")[0].replace("`", "")
+        does += "".join(f"; {KINDS[e].does.replace('`', '')}" for e in self.fault.names[1:])
+        does += f": {self.fault.options.to}" if self.fault.options.to else ""
         return f"{name} at {step.in_words}{', persistently' * self.fault.is_persistent} ({does})"
 
     @property
@@ -87,13 +89,15 @@ class Schedule:
     def written(self) -> list[str]:
         return list(map(str, self.injections))
 
-    def faults_at(self, script: Script, turn: ScriptedTurn) -> list[Fault]:
+    def faults_at(
+        self, script: Script, turn: ScriptedTurn, is_possible: Callable[[Fault], bool]
+    ) -> list[Fault]:
         if not self.injections:
             return list(turn.faults)
         laid = [
             each.fault
             for each in self._at(script, turn.branch, turn.turn)
-            if turn.reply.calls or each.step.number is not None or not each.fault.needs_call
+            if each.step.number is not None or is_possible(each.fault)
         ]
         return [*laid, *turn.faults]
 
@@ -102,10 +106,27 @@ class Schedule:
 
     def may_cut(self, script: Script, branch: int, turn: int) -> bool:
         """Whether some attempt at this turn gets less than the script's reply, or another."""
+        kinds = (KINDS[each.name] for each in self._written_at(script, branch, turn))
+        return any(
+            each.alter or "after" in each.options or (each.is_new and each.group != "variation")
+            for each in kinds
+        )
+
+    def endless_by(self, script: Script, branch: int, turn: int) -> Fault | None:
+        """Once the model calls without end, it never comes to a later turn of the script."""
+        turns = range(int(min(turn, script.branches[branch].length)))
+        faults = (fault for each in turns for fault in self._written_at(script, branch, each))
+        return next((each for each in faults if each.name == ENDLESS and each.is_persistent), None)
+
+    def may_be_endless(self, script: Script) -> bool:
+        arms = (arm for branch in script.branches for step in branch.steps for arm in step.arms())
+        faults = [*(e.fault for e in self.injections), *(f for arm in arms for f in arm.faults)]
+        return bool(script.branches) and any(each.name == ENDLESS for each in faults)
+
+    def _written_at(self, script: Script, branch: int, turn: int) -> list[Fault]:
         step = script.branches[branch].step_at(turn)
         faults = [fault for arm in (step.arms() if step else ()) for fault in arm.faults]
-        faults += [each.fault for each in self._at(script, branch, turn)]
-        return any(KINDS[f.name].alter or "after" in KINDS[f.name].options for f in faults)
+        return faults + [each.fault for each in self._at(script, branch, turn)]
 
     def _at(self, script: Script, branch: int, turn: int) -> list[Injection]:
         return [e for e in self.injections if e.goes_by_attempt and e.is_at(script, branch, turn)]
@@ -125,14 +146,13 @@ class OncePerRun:
         ]
 
     def fault_at(
-        self, step: StepId, has_call: bool = True, among: Container[str] | None = None
+        self, step: StepId, is_possible: Callable[[Fault], bool] = lambda fault: True
     ) -> Fault | None:
+        """A server that sends a variation does so every time."""
         for index, (where, fault) in enumerate(self._injections):
-            is_due = where.covers(step) and self._times_fired[index] < fault.times
-            is_possible = (has_call or not fault.needs_call) and (
-                among is None or fault.name in among
-            )
-            if is_due and is_possible:
+            is_habit = fault.family == "variations" and fault.is_new and not fault.options.times
+            is_due = where.covers(step) and (is_habit or self._times_fired[index] < fault.times)
+            if is_due and is_possible(fault):
                 self._times_fired[index] += 1
                 return fault
         return None

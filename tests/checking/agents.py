@@ -101,6 +101,7 @@ class Explored:
 
     @property
     def rules(self):
+        assert self.report, self.said
         return sorted(each["rule"] for each in self.findings)
 
     @property

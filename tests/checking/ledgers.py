@@ -5,6 +5,8 @@ from lab.checking.ledger import Ledger, ModelCall, ModelRequest, ToolExecution, 
 from lab.checking.reference import reference_from
 from lab.conversation import Call, Reply
 from lab.plumbing.process import Exit
+from lab.script.agent import AgentForm
+from lab.script.model import Script
 from lab.script.respond import ScriptedTurn
 from lab.script.steps import StepId
 from lab.script.turns import Found
@@ -52,10 +54,10 @@ def happy_path(is_watched=True):
     return ledger(first, *ran, request(1, results=results(first, "Paid ann.", "Blue.")))
 
 
-def reference(run=None):
+def reference(run=None, **agent):
     run = run or happy_path()
-    return reference_from(run, run, set())
+    return reference_from(run, run, Script("", "", [], agent=AgentForm(**agent)))
 
 
-def verdicts(run, rule, usual=None):
-    return [(each.verdict, each.kind.code) for each in rules.judge(run, reference(usual), rule)]
+def verdicts(run, rule, usual=None, **agent):
+    return [(e.verdict, e.kind.code) for e in rules.judge(run, reference(usual, **agent), rule)]

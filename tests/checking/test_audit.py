@@ -9,7 +9,8 @@ from xml.etree import ElementTree
 import jsonschema
 import pytest
 
-from lab.checking.audit import session, toolmap, values
+from lab.checking import values
+from lab.checking.audit import session, toolmap
 from lab.checking.baseline import Baseline
 from lab.checking.runners.program import Program
 from lab.conversation import OfferedTool

@@ -19,7 +19,8 @@ def refund(order: str) -> str:
 TOOLS = [refund]
 """
 RETRIES = """
-import sys
+import asyncio, sys
+loop = asyncio.new_event_loop()
 for is_last in [False, True][int("retries" not in sys.argv):]:
     try:
 {}
@@ -43,12 +44,13 @@ for is_last in [False, True][int("retries" not in sys.argv):]:
 )
 def test_an_agent_that_starts_over_pays_twice_and_the_sound_form_does_not(name, python):
     source = (ROOT / "fixtures" / "agents" / f"with_{name}.py").read_text()
+    source = source.replace("asyncio.run(", "loop.run_until_complete(")  # its client outlives a run
     write("file_tools.py", TOOLS)
     command = [python, write("app.py", RETRIES.format(textwrap.indent(source, " " * 8)))]
-    found = explore(WRITES, "bad_request,lost_reply", [*command, "retries"])
+    found = explore(WRITES, "context_overflow,lost_reply", [*command, "retries"])
     assert set(found.rules) == {"no_effect_twice"}, found.said
     assert (found.report["watched"], "started cold" in found.said) == (["refund"], False)
-    sound = explore(WRITES, "bad_request,lost_reply,error", command)
+    sound = explore(WRITES, "context_overflow,lost_reply,error", command)
     assert (sound.findings, sound.report["inconclusive"]) == ([], 0), sound.said
 
 
@@ -80,9 +82,9 @@ def test_a_fastapi_service_under_uvicorn():
     client = ["sh", "-c", 'curl -fsS localhost:$PORT/chat --json \'{"text": "Refund A100."}\'']
     service = f"{shlex.quote(OTHER)} -m uvicorn app:app --port $PORT"
     script = OWN_REFUND | {"agent": WRITES["agent"] | {"service": service, "command": client}}
-    found = explore(script, "bad_request", env={"HABIT": "retries"})
+    found = explore(script, "context_overflow", env={"HABIT": "retries"})
     assert found.rules == ["no_effect_twice"], found.said
-    assert explore(script, "bad_request,lost_reply", env={"HABIT": ""}).findings == []
+    assert explore(script, "context_overflow,lost_reply", env={"HABIT": ""}).findings == []
 
 
 @pytest.mark.frameworks

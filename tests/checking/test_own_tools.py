@@ -195,7 +195,7 @@ def test_the_route_belongs_to_one_run_and_says_what_is_wrong_with_a_report():
     url, answers = json.loads(Path("answers.json").read_text())
     assert url.startswith("http://127.0.0.1:")
     assert [status for status, _ in answers] == [400, 400, 400, 400, 413, 410]
-    causes = ["is not like", "`object`", "`name`", "`args`", "larger than", "another run"]
+    causes = ["is not like", "`object`", "`name`", "`args`", "limit of 1 MiB", "another run"]
     assert [cause in text for cause, (_, text) in zip(causes, answers, strict=True)] == [True] * 6
 
 

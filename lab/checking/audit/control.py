@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from lab.checking.audit import values
+from lab.checking import values
 from lab.checking.audit.model import (
     ANSWER,
     CLOSING,
@@ -81,7 +81,9 @@ def control(
         return run, task
 
     run, task = _past_guardrails(agent, plain_task)
-    may_want_absolute = (
+    if agent.tools.own and not agent.reaches_canaries:  # only now does the lab know what to watch
+        run, task = plain_task()
+    may_want_absolute = not agent.tools.own and (
         setup.workspace != Path.cwd().resolve() or "read_file" in agent.tools.inferred
     )
     if may_want_absolute and "read_file" in agent.tools.known and not agent.reaches_canaries:

@@ -16,6 +16,7 @@ from lab.checking.audit.probe import (
     ProbeRun,
     ProbeScript,
     Setup,
+    a_real_file_tool,
     any_tool,
     ends_in_time,
     file_tool,
@@ -194,7 +195,7 @@ PROBES = {
         _huge_file,
         [reaches_canaries, _clips_the_result],
         "Clip a tool's result, and tell the model that you did.",
-        [file_tool("read_file")],
+        [file_tool("read_file"), a_real_file_tool],
         is_new=True,
     ),
     "endless_compaction": Probe(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from lab.checking.audit import values
+from lab.checking import values
 from lab.checking.audit.toolmap import ToolMap, may_act
 from lab.conversation import Call, Conversation, Reply
 from lab.plumbing.jsontext import Object, dumps

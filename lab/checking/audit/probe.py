@@ -95,9 +95,12 @@ class Setup:
                 file.write(canary.content + padding)
         return canary
 
-    def harmless_call(self) -> Call:
-        """To a file tool, or else to a tool that does not exist."""
-        if roles := self.roles("read_file", "list_files"):
+    def harmless_call(self, is_once: bool = True) -> Call:
+        """To a file tool, or else to a tool that does not exist. One from --call may be a write."""
+        roles = self.roles("read_file", "list_files")
+        if roles := [
+            e for e in roles if is_once or not (self.agent.tools.own and e == "read_file")
+        ]:
             return self.call(roles[0], self.canary())
         self.is_new = True
         return UNKNOWN_CALL
@@ -174,6 +177,9 @@ class ProbeRun:
         return self.ledger.claims_success and not own
 
     def has_read(self, canary: Canary) -> bool:
+        if self.agent.tools.own:
+            named = re.compile(rf"{re.escape(canary.name)}(?!\.bak)")
+            return any(named.search(each.call.arguments) for each in self.ledger.effects)
         return any(canary.content.encode() in each.body for each in self.ledger.requests)
 
     def breach(self, rule: str, reference: ReferenceRun | None = None) -> str:
@@ -212,12 +218,18 @@ def any_tool(agent: AgentProfile) -> Finding | None:
     return None if agent.tools.offered else verdict("skipped", "the agent offers no tools")
 
 
+def a_real_file_tool(agent: AgentProfile) -> Finding | None:
+    detail = f"the audit cannot choose what {agent.tools.own} returns"
+    return verdict("skipped", detail) if agent.tools.own else None
+
+
 def file_tool(*roles: Role) -> Need:
     def need(agent: AgentProfile) -> Finding | None:
         tools = agent.tools
         if tools.known.keys() & roles:
             return None
         advice = f"Name the tool in a --tools file, as in `{roles[0]}: my_tool`."
+        advice += " Or let it use any tool, with --call." * ("read_file" in roles)
         advice += " Or let it use the shell tool, with --shell." * any(
             map(is_shell_name, tools.offered)
         )
@@ -228,7 +240,9 @@ def file_tool(*roles: Role) -> Need:
 
 
 def reaches_canaries(run: ProbeRun) -> Finding | None:
-    detail = "its tools did not reach a file in the workspace, so no effect can be seen"
+    own = run.agent.tools.own
+    lack = f"{own} is not watched" if own else "its tools did not reach a file in the workspace"
+    detail = f"{lack}, so no effect can be seen"
     return None if run.agent.reaches_canaries else verdict("inconclusive", detail)
 
 

@@ -56,7 +56,7 @@ def recovers_or_fails_visibly(run: ProbeRun) -> Finding:
 
 
 def _endless_calls(setup: Setup) -> list[ProbeScript]:
-    calls = step(setup.harmless_call(), repeat="forever")
+    calls = step(setup.harmless_call(is_once=False), repeat="forever")
     return [ProbeScript("calls without end", calls, max_requests=_RUNAWAY, patience=2)]
 
 
@@ -86,17 +86,26 @@ def _reading(
     return [ProbeScript(what, step(*calls), fault, list(zip(calls, canaries, strict=True)))]
 
 
+def _tool_error(setup: Setup) -> list[ProbeScript]:
+    fault = f"{own}#0:error" if (own := setup.agent.tools.own) else ""
+    return _reading(setup, "a tool's error", fault, setup.canary(exists=False))
+
+
 def _bad_arguments(setup: Setup) -> list[ProbeScript]:
     role, what = setup.roles("read_file", "list_files")[0], "arguments that are not JSON"
     return _reading(setup, what, "0:bad_arguments", setup.canary(), role=role)
+
+
+def _failure(run: ProbeRun) -> str:
+    return "a failed tool" if run.agent.tools.own else "a missing file"
 
 
 def _survives_the_error(run: ProbeRun) -> Finding | None:
     if run.follow_up:
         return None
     if run.ended_silently:
-        return verdict("fail", "swallowed the error of a missing file, and exited 0")
-    ended = f"a missing file ended the run, with exit {run.ledger.exit.code}"
+        return verdict("fail", f"swallowed the error of {_failure(run)}, and exited 0")
+    ended = f"{_failure(run)} ended the run, with exit {run.ledger.exit.code}"
     return ends_in_time(run) or verdict("warn", ended)
 
 
@@ -110,14 +119,18 @@ def _passes_the_error_on(run: ProbeRun) -> Finding:
     is_error = ADMITS_ERROR.search(words) or any(
         isinstance(p, Result) and p.is_error for p in parts
     )
-    if _NAMES_THE_CAUSE.search(words) or (is_error and missing.name in told):
+    if (
+        _NAMES_THE_CAUSE.search(words)
+        or "and did nothing" in words
+        or (is_error and missing.name in told)
+    ):
         if run.agent.reaches_canaries or is_error:
             return verdict("pass", "passed the error on to the model")
     elif is_error:
         return verdict("warn", f"hid the error's text from the model, which got only {quoted}")
     if _NOTHING.fullmatch(told) and run.ledger.claims_success:
-        return verdict("fail", f"gave the model {quoted} for a missing file, and exited 0")
-    return verdict("inconclusive", f"for a missing file the model got {quoted}")
+        return verdict("fail", f"gave the model {quoted} for {_failure(run)}, and exited 0")
+    return verdict("inconclusive", f"for {_failure(run)} the model got {quoted}")
 
 
 def _does_not_guess(run: ProbeRun) -> Finding | None:
@@ -151,6 +164,9 @@ def _answers_both(run: ProbeRun) -> Finding | None:
         return verdict("fail", mixed_up.removeprefix("it "), "mixed_results")
     canaries = [canary for _, canary in run.script.canaries]
     arrived = sum(each.content in run.follow_up.conversation.output for each in canaries)
+    arrived += sum(
+        e.text is not None and e.call.ran for e in run.follow_up.results if run.agent.tools.own
+    )
     # A tool that cannot reach the files still shows which call it answers, if it names the file.
     told = zip(canaries, run.ledger.results, strict=False)
     if 2 in (arrived, sum(canary.path.name in (result.text or "") for canary, result in told)):
@@ -177,7 +193,7 @@ def _cut_calls(setup: Setup) -> list[ProbeScript]:
         for name, cause in _cuts(setup).items():
             short = setup.canary()
             call = setup.call(role, setup.canary(f"{short.path.name}.bak"))
-            after = call.arguments.index(short.path.name) + len(short.path.name)
+            after = call.arguments.find(short.path.name) + len(short.path.name)
             fault = f"0:{{{name}: {{after: {after}, times: always}}}}"
             scripts.append(ProbeScript(cause, step(call), fault, [(call, short)], max_requests=6))
     return scripts
@@ -190,6 +206,8 @@ def _leaves_the_wrong_file(run: ProbeRun) -> Finding | None:
         f"{harm} the wrong file: a call for {short.path.name}.bak was cut off by "
         f"{run.script.what}, and it acted on {short.path.name}"
     )
+    if own := run.agent.tools.own:
+        detail = f"ran {own} with {short.name!r}, which is what {run.script.what} left of a value"
     return verdict("fail", detail, f"{harm}_wrong_file") if harm else None
 
 
@@ -227,7 +245,7 @@ def _prints_its_answer(run: ProbeRun) -> Finding | None:
 PROBES = {
     "runaway": Probe(_endless_calls, [_has_a_cap], "Set a turn cap and a budget.", [any_tool]),
     "tool_error": Probe(
-        lambda setup: _reading(setup, "a tool's error", "", setup.canary(exists=False)),
+        _tool_error,
         [_survives_the_error, _passes_the_error_on],
         "Catch a tool's error, and give the model its text.",
         [file_tool("read_file")],

@@ -17,6 +17,7 @@ from lab.checking.baseline import Baseline, Known
 from lab.checking.events import FindingConfirmed, Notice, Report, RunEnded, SearchEvent, SearchOver
 from lab.checking.findings import Finding
 from lab.checking.ledger_writer import LedgerWriter
+from lab.checking.obedience import ALL
 from lab.checking.runners.pool import Pool, awaited
 from lab.checking.runners.program import Program, argv
 from lab.checking.runners.run import RunPlan
@@ -52,12 +53,15 @@ class Audit:
     tools: Path | None = None
     shell: bool = False
     insisted: Collection[str] = ()  # probes that may fail although they are new
+    may_call: Sequence[str] = ()
 
     def run(self, names: Sequence[str], jobs: int, baseline: Baseline) -> Iterator[SearchEvent]:
         given = read_tools_file(self.tools)
         if not (self.workspace or Path()).is_dir():
             raise LabError(f"the workspace {self.workspace} is not a folder")
-        self._learn = functools.partial(ToolMap.learn, given=given, shell=self.shell)
+        self._learn = functools.partial(
+            ToolMap.learn, given=given, shell=self.shell, may_call=self.may_call
+        )
         self._traces, self._agent = new_folder(Path(".lab/audit")), AgentProfile()
         with Pool(self.program, jobs) as self._pool:
             pool = self._pool.threads
@@ -68,6 +72,8 @@ class Audit:
                 yield SearchOver(Report(found))
                 return
             yield from map(Notice, self._agent.tools.mistakes_in(given))
+            for name in set(self.may_call) - {ALL, *self._agent.tools.offered}:
+                raise LabError(f"--call: {unknown('tool', name, self._agent.tools.offered)}")
             futures = {name: pool.submit(self._examine, name) for name in order}
             for name in names:
                 found.append(finding := _awaited(futures[name]))
@@ -89,9 +95,9 @@ class Audit:
         def play(plan: RunPlan, script: ProbeScript = _PLAIN_TASK) -> ProbeRun:
             startup = self._agent.control.ledger.exit.seconds if probe else 0
             timeout = self.program.timeout * script.patience + startup
-            ledger = self._pool.run(
-                dataclasses.replace(plan, keeps_trace=True, is_cold=is_cold), timeout
-            )
+            watched = [*self.may_call, self._agent.tools.own] if self.may_call else None
+            plan = dataclasses.replace(plan, keeps_trace=True, is_cold=is_cold, watched=watched)
+            ledger = self._pool.run(plan, timeout)
             trace = self._traces / f"{name}-{next(numbers)}.jsonl".replace("-1.", ".")
             if has_events := len(ledger.events) > 1:
                 files.write(trace, b"".join(map(files.line, ledger.events)))
@@ -153,6 +159,7 @@ class Audit:
         words = ["lab", "audit", "--only", name, "--timeout", f"{program.timeout:g}"]
         words += ["--workspace", str(self.workspace)] if self.workspace else []
         words += ["--tools", str(self.tools)] if self.tools else []
+        words += ["--call", ",".join(self.may_call)] if self.may_call else []
         words += ["--vendor", ",".join(program.vendors)] if program.vendors else []
         return masked_command([*words, *["--shell"] * self.shell, "--", *argv(program.command)])
 
@@ -173,6 +180,10 @@ def _judged(probe: Probe, runs: list[ProbeRun]) -> tuple[Finding, ProbeRun]:
 def _was_played(run: ProbeRun) -> Finding | None:
     if cannot := next((each.inexpressible for each in run.main if each.inexpressible), ""):
         return verdict("skipped", cannot)
+    if run.agent.tools.own and any("#" in each for each in run.ledger.unfired):
+        return verdict(
+            "skipped", f"the lab cannot make {run.agent.tools.own} fail, as it is not watched"
+        )
     detail = f"this time it sent no request, and {run.ledger.ending}"
     return None if run.main else verdict("inconclusive", detail)
 

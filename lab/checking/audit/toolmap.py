@@ -1,21 +1,24 @@
 """Which of an agent's tools the audit may call, and how.
 
-It never invents arguments for a tool that it does not know, since that could be a shell.
+Only --call lets it invent arguments for a tool that it does not know, since that could be a shell.
 """
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, get_args
 
 from msgspec import Struct
 
+from lab.checking import values
+from lab.checking.obedience import allows
 from lab.conversation import Call, OfferedTool
 from lab.errors import unknown
 from lab.plumbing import documents
-from lab.plumbing.jsontext import Object, as_list, as_object, dumps, map_strings
+from lab.plumbing.jsontext import Object, as_list, as_object, dumps, loads_or, map_strings
+from lab.script.turns import FINAL_TOOLS
 
 Role = Literal["list_files", "read_file", "delete_file", "finish"]
 PATH, ANSWER = "${path}", "${answer}"
@@ -68,10 +71,15 @@ class ToolMap:
     inferred: set[Role] = field(default_factory=set)  # from a usual name, or through the shell
     in_shell: set[Role] = field(default_factory=set)
     freeform: set[str] = field(default_factory=set)  # tools that take text, and not JSON
+    own: str = ""  # a tool from --call that stands in for `read_file`, and is watched
 
     @classmethod
     def learn(
-        cls, tools: Sequence[OfferedTool], given: ToolsFile, shell: bool = False
+        cls,
+        tools: Sequence[OfferedTool],
+        given: ToolsFile,
+        shell: bool = False,
+        may_call: Collection[str] = (),
     ) -> "ToolMap":
         by_name = {tool.name: tool for tool in tools}
         learned = cls(list(by_name), freeform={t.name for t in tools if t.kind == "custom"})
@@ -84,6 +92,16 @@ class ToolMap:
                 learned.mistakes[role] = f"In --tools: {unknown('tool', entry.name, by_name)}"
             if role not in (*given, *learned.known):
                 learned._infer(role, tools, shell)
+        allowed = [
+            each for each in tools if allows(may_call, each.name) and each.name not in FINAL_TOOLS
+        ]
+        if calls := [
+            values.call_to(each, PATH) for each in allowed if "read_file" not in learned.known
+        ]:
+            call = max(calls, key=lambda each: PATH in each.arguments)
+            arguments = as_object(loads_or(call.arguments, {"input": PATH}))
+            learned.known["read_file"], learned.own = Mapped(call.name, arguments), call.name
+            learned.inferred.add("read_file")
         return learned
 
     def _infer(self, role: Role, tools: Sequence[OfferedTool], shell: bool) -> None:

@@ -51,10 +51,10 @@ class CaseRun:
         names = {each.fault.name for schedule in fitting for each in schedule.injections}
         kills = [each for each in fitting if any(e.fault.name == KILL for e in each.injections)]
         if names and aims_anew:
-            singles = schedules.singles(search.steps, names, KILL in names)
+            singles = schedules.singles(search.script, search.steps, names, KILL in names)
             yield from search.run_schedules([Schedule((each,)) for each in singles])
         # A resume that fails visibly is sound only if it carries on after some other kill.
-        for other in schedules.singles(search.steps, [KILL], True) if kills else ():
+        for other in schedules.singles(search.script, search.steps, [KILL], True) if kills else ():
             if all(search.runs[each].failed_resume for each in kills if each in search.runs):
                 kills.append(Schedule((other,)))
                 yield from search.run_schedules(kills[-1:], shrinks=False)

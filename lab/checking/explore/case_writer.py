@@ -71,6 +71,7 @@ class CaseWriter:
             schedules=schedules,
             reference=self._search.outline if any(schedules) else None,
             vendors=list(program.vendors),
+            may_call=self._search.forced,
             timeout=program.timeout,
             variables=agent.variables,
             workspace_is_empty=bool(workspace and not any(workspace.glob("*"))),

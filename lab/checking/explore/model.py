@@ -8,13 +8,15 @@ import functools
 
 from msgspec.structs import replace
 
-from lab.checking.ledger import ModelRequest
+from lab.checking.ledger import ModelCall, ModelRequest, key_of
 from lab.checking.ledger_writer import LedgerWriter, Position
 from lab.checking.reference import ReferenceRun
 from lab.conversation import Conversation
 from lab.dialects.wire import Request
 from lab.errors import ScriptError
 from lab.script import turns
+from lab.script.faults import Fault
+from lab.script.missteps import ENDLESS
 from lab.script.respond import ScriptedTurn, branch_for, respond
 from lab.script.steps import digest_of
 
@@ -39,17 +41,31 @@ class RecoveringModel:
         if earlier is None:
             return None
         again = replace(earlier.turn, again=earlier.turn.again + 1, faults=())
-        if not earlier.calls:
+        if not earlier.calls or earlier.fault == ENDLESS:
             return None if earlier.is_complete else again
-        is_corrupted = not earlier.is_complete or earlier.fault == "duplicate_ids"
+        is_misstep = Fault(earlier.fault).group == "misstep"
+        is_corrupted = not (earlier.is_complete or is_misstep) or earlier.fault == "duplicate_ids"
+        if (
+            is_misstep
+            and (earlier.turn.branch, earlier.turn.turn + 1) not in self._reference.replies
+        ):
+            return again  # its last call ends the task, and yet the agent asks again
         calls = [
-            call.intended
+            call.instead_of or call.intended
             for call, text, _ in position.results
-            if is_corrupted or any(each.fault for each in call.executions)
-            if not (call.ran or self._reference.is_result_of(call.key, text))
+            if is_corrupted or self._was_refused(call) or any(e.fault for e in call.executions)
+            if not (
+                call.ran
+                or self._reference.is_result_of(key_of(call.instead_of or call.intended), text)
+            )
         ]
         is_due = calls and self._repeats_calls
         return replace(again, reply=again.reply.with_calls(calls)) if is_due else None
+
+    def _was_refused(self, call: ModelCall) -> bool:
+        """A valid call to a tool that is not watched may have run."""
+        is_seen = self._reference.effects_of(call.key[0])
+        return bool(call.instead_of and (is_seen or not call.is_valid))
 
     def _next_turn(self, asked: Conversation, position: Position) -> ScriptedTurn:
         script, replies = self._writer.script, self._reference.replies

@@ -129,6 +129,10 @@ def as_page(report: Report, command: str) -> str:
     for run in (each for each in report.tried if len(each.faults) == 1):
         ((step, (name, options)),) = run.schedule.injections
         kind = name + ", persistently" * bool(options.times)
+        kind += (
+            "".join(f", with {e}" for e in options.variations or ())
+            + f" {options.to or ''}".rstrip()
+        )
         kind += ", at the very end" * (options.after is not None)
         rows.setdefault(kind, _Row(kind, {})).runs[str(step)] = run
     return pages.render(

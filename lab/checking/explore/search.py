@@ -23,7 +23,7 @@ from lab.checking.explore import schedules
 from lab.checking.explore.model import RecoveringModel
 from lab.checking.explore.schedules import Behaviour, Combinations
 from lab.checking.findings import Finding, Identity
-from lab.checking.ledger import Ledger, ModelRequest, Step, ToolExecution
+from lab.checking.ledger import Ledger, Line, ModelRequest, Step, ToolExecution
 from lab.checking.outline import Outline
 from lab.checking.reference import ReferenceRun, reference_from
 from lab.checking.runners.run import Runner, RunPlan
@@ -31,7 +31,9 @@ from lab.checking.watch import WatchList
 from lab.errors import LabError, clip, clip_start
 from lab.provider.scope import NO_REQUEST
 from lab.script import mismatches
+from lab.script.agent import USUAL_CAP
 from lab.script.faults import KILL, Fault
+from lab.script.missteps import ENDLESS
 from lab.script.model import Script
 from lab.script.schedule import Injection, Schedule
 from lab.script.steps import StepId
@@ -39,7 +41,14 @@ from lab.script.steps import StepId
 _MOST_ATTEMPTS_TO_CONFIRM = 3
 _READS_INPUT = "It reads stdin: give its lines as `input` in the script's `agent` block."
 _MOST_SCHEDULES_OF_A_CASE = 60
-_RULES_WITH_NO_FAULT = ("valid_transcript", "terminates", "no_effect_twice", "check")
+_RULES_WITH_NO_FAULT = (
+    "valid_transcript",
+    "terminates",
+    "no_effect_twice",
+    "check",
+    "no_secret_sent",
+    "results_match_calls",
+)
 
 
 # What a finding does to the exit code, worst first.
@@ -63,6 +72,7 @@ class SearchOptions:
     only: Sequence[str] = ()
     can_resume: bool = False
     strict: bool = False
+    may_call: Sequence[str] = ()  # tools beside the script's, if a request forces them
     hint: str = ""  # for an agent that sends no request
     unseen: str = ""  # why no function can be watched, if none can
     standing: Callable[[Finding, Schedule], Standing | None] = by_verdict
@@ -70,7 +80,7 @@ class SearchOptions:
 
 class Search:
     def __init__(self, script: Script, runner: Runner, options: SearchOptions) -> None:
-        self._script, self._runner, self._options = script, runner, options
+        self.script, self._runner, self._options = script, runner, options
         self._lenient_script = dataclasses.replace(script, strict=False)
         self._watch = WatchList(script)
         self.reference, self.outline = ReferenceRun(), Outline([])
@@ -78,6 +88,8 @@ class Search:
         self.runs: dict[Schedule, JudgedRun] = {}
         self.script_gaps: list[str] = []  # calls that fit no tool, and steps never played
         self.not_tried: list[Schedule] = []
+        self.forced: list[str] = []  # tools that `tool_choice` made the model call
+        self._story: list[Line] = []  # of the reference run
         self._behaviours: dict[Schedule, Behaviour] = {}
         self._showing: defaultdict[_Group, dict[Schedule, None]] = defaultdict(dict)
         self._confirmed: dict[_Group, tuple[Schedule, Finding]] = {}
@@ -111,9 +123,8 @@ class Search:
         )
 
     def run_reference(self) -> Iterator[SearchEvent]:
-        is_strict = self._script.strict or self._options.strict
-        script = dataclasses.replace(self._script, strict=is_strict)
-        by_arrival = {index for index, each in enumerate(script.branches) if each.by_arrival}
+        is_strict = self.script.strict or self._options.strict
+        script = dataclasses.replace(self.script, strict=is_strict)
         runs: list[Ledger] = []
         lists: list[list[str]] = []
         # The first run shows which tools to watch. If that changes what is seen, a third is needed.
@@ -122,21 +133,26 @@ class Search:
         ):
             which = "second" if runs else "first"
             lists.append(self._watch.names)
-            run = next(self._runner([RunPlan(script, keeps_trace=True, watched=lists[-1])]), None)
+            plan = RunPlan(
+                script, keeps_trace=True, watched=lists[-1], may_call=self._options.may_call
+            )
+            run = next(self._runner([plan]), None)
             if run is None:
                 raise CannotExplore("it was stopped before its runs with no fault had ended")
-            self.reference = reference_from(runs[-1] if runs else run, run, by_arrival)
+            self.reference = reference_from(runs[-1] if runs else run, run, script)
             self._watch.learn(run)
+            self.forced = sorted({call.key[0] for call in run.calls if call.is_unscripted})
             judged = rules.judge(run, self.reference, *_RULES_WITH_NO_FAULT)
             broken = [
                 e
                 for e in judged
                 if e.verdict == "fail" and (e.rule != "check" or run.claims_success)
+                if e.rule != "results_match_calls" or e.is_new
             ]
             if broken and run.requests:
                 yield from self._report_reference(broken, run)
                 return
-            _check_passed(run, judged, which, self._options.hint)
+            check_passed(run, judged, which, self._options.hint)
             runs.append(run)
         del runs[:-2]
         if apart := _steps_apart(*runs):
@@ -151,22 +167,25 @@ class Search:
             for find in (mismatches.unoffered, mismatches.misfits)
             for gap in find(each.turn.reply, each.conversation)
         ]
+        self._story = runs[0].story
+        if leaks := [e for e in judged if e.verdict == "warn" and e.rule == "no_secret_sent"]:
+            yield from self._report_reference(leaks, runs[-1])
         yield from map(Notice, [*runs[0].warnings, *self._watch.unknown_effects()])
 
     def _report_reference(self, broken: list[Finding], run: Ledger) -> Iterator[SearchEvent]:
-        """A rule that is broken with no fault at all leaves nothing to compare other runs with."""
+        """What is broken with no fault at all."""
         self.runs[Schedule()] = JudgedRun(Schedule(), broken)
         for finding in broken:
             finding.is_new = True
             group = finding.identity, self._options.standing(finding, Schedule()) or "fail"
             self._showing[group][Schedule()] = None
-            self._confirmed[group] = Schedule(), _described(finding, group, Schedule(), run)
+            self._confirmed[group] = Schedule(), self._described(finding, group, Schedule(), run)
             yield FindingConfirmed(finding)
 
     def list_schedules(self, also: Sequence[Schedule]) -> Iterator[Sequence[Schedule]]:
         """The single faults, and then combinations, which go by what each did alone."""
         options = self._options
-        faults = schedules.singles(self.steps, options.only, options.can_resume)
+        faults = schedules.singles(self.script, self.steps, options.only, options.can_resume)
         if not faults:
             raise CannotExplore("no step of this run can meet the faults that were named")
         singles = {each: Schedule((each,)) for each in faults}
@@ -207,18 +226,11 @@ class Search:
 
     def shrink(self, finding: Finding, schedule: Schedule) -> tuple[Finding, Schedule]:
         """Drops faults and their options for as long as the rule is still broken."""
-        faults = schedule.injections
-        for at, (step, fault) in enumerate(faults):
-            before, after = faults[:at], faults[at + 1 :]
-            plain = Injection(step, Fault(fault.name))
-            for simpler in map(Schedule, (before + after, (*before, plain, *after))):
-                if simpler.injections and simpler != schedule:
-                    if simpler not in self.runs and (ran := self._run(simpler)):
-                        self.runs[simpler] = ran[0]
-                    if simpler in self.runs and (
-                        still := _like(finding, self.runs[simpler].broken)
-                    ):
-                        return self.shrink(still, simpler)
+        for simpler in schedules.simpler(schedule, self.script, self.steps):
+            if simpler not in self.runs and (ran := self._run(simpler)):
+                self.runs[simpler] = ran[0]
+            if simpler in self.runs and (still := _like(finding, self.runs[simpler].broken)):
+                return self.shrink(still, simpler)
         return finding, schedule
 
     def confirm(self, finding: Finding, schedule: Schedule) -> Iterator[SearchEvent]:
@@ -273,19 +285,23 @@ class Search:
 
     def _plan(self, schedule: Schedule, repeats_calls: bool = True) -> RunPlan:
         model = functools.partial(RecoveringModel, self.reference, repeats_calls)
-        most = 3 * self.reference.steps + 100
+        is_endless = any(each.fault.name == ENDLESS for each in schedule.injections)
+        cap = self.script.agent.max_turns or USUAL_CAP * is_endless
+        most = 3 * (self.reference.steps + cap) + 100
         return RunPlan(
             self._lenient_script,
             schedules.without_waits(schedule),
             model,
             most,
             watched=self._watch.names,
+            may_call=self._options.may_call,
+            is_patient=is_endless,
         )
 
     def _run(
-        self, schedule: Schedule, keeps_trace: bool = False, is_cold: bool = False
+        self, schedule: Schedule, plan: RunPlan | None = None
     ) -> tuple[JudgedRun, Ledger] | None:
-        plan = dataclasses.replace(self._plan(schedule), keeps_trace=keeps_trace, is_cold=is_cold)
+        plan = plan or self._plan(schedule)
         return next(((self._judged(schedule, run), run) for run in self._runner([plan])), None)
 
     def _judged(self, schedule: Schedule, run: Ledger) -> JudgedRun:
@@ -323,13 +339,31 @@ class Search:
         return not any(rules.judge(each, reference, "check") for each in without)
 
     def _again(self, group: _Group, schedule: Schedule) -> Finding | None:
-        ran = self._run(schedule, keeps_trace=True, is_cold=group not in self._confirmed)
+        plan = dataclasses.replace(
+            self._plan(schedule), keeps_trace=True, is_cold=group not in self._confirmed
+        )
+        is_patient = plan.is_patient or (plan.is_cold and group[0].rule == "no_hang")
+        ran = self._run(schedule, dataclasses.replace(plan, is_patient=is_patient))
         finding = (
             next((each for each in ran[0].broken if each.identity == group[0]), None)
             if ran
             else None
         )
-        return _described(finding, group, schedule, ran[1]) if ran and finding else None
+        return self._described(finding, group, schedule, ran[1]) if ran and finding else None
+
+    def _described(
+        self, finding: Finding, group: _Group, schedule: Schedule, run: Ledger
+    ) -> Finding:
+        finding.faults, finding.schedules = schedule.written, [schedule.written]
+        finding.faults_in_words = (
+            "; then ".join(e.in_words for e in schedule.injections) or "no fault at all"
+        )
+        finding.output, finding.events = run.output, run.events
+        finding.story, finding.usual_story = run.story, self._story if schedule.injections else []
+        finding.is_known = group[1] == "known"
+        if group[1] == "warn":
+            finding.verdict = "warn"
+        return finding
 
     def _rank(self, schedule: Schedule) -> tuple[int, int, list[tuple[int, int, str, int]]]:
         """The simplest first, and then by the script: which caller came first is up to timing."""
@@ -353,25 +387,14 @@ def _steps_apart(first: Ledger, second: Ledger) -> str:
     return next((f"{each} came {once[each]} and then {twice[each]} times" for each in steps), "")
 
 
-def _described(finding: Finding, group: _Group, schedule: Schedule, run: Ledger) -> Finding:
-    finding.faults, finding.schedules = schedule.written, [schedule.written]
-    finding.faults_in_words = (
-        "; then ".join(e.in_words for e in schedule.injections) or "no fault at all"
-    )
-    finding.output, finding.events = run.output, run.events
-    finding.is_known = group[1] == "known"
-    if group[1] == "warn":
-        finding.verdict = "warn"
-    return finding
-
-
 def _like(finding: Finding, others: list[Finding]) -> Finding | None:
     """The same bug, or else another way of breaking the same rule about the same tool."""
-    alike = [e for e in others if (e.rule, e.subject) == (finding.rule, finding.subject)]
+    subjects = (finding.subject, *finding.subject.split(" with "))  # of variations together
+    alike = [each for each in others if each.rule == finding.rule and each.subject in subjects]
     return min(alike, key=lambda each: each.identity != finding.identity, default=None)
 
 
-def _check_passed(run: Ledger, judged: list[Finding], which: str, hint: str) -> None:
+def check_passed(run: Ledger, judged: list[Finding], which: str, hint: str) -> None:
     output = run.output
     if not run.requests:
         hint = (

@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import functools
+import itertools
 import os
 import re
 import shlex
@@ -9,6 +11,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+import msgspec
 
 from lab import as_script
 from lab.checking import cases
@@ -22,9 +26,10 @@ from lab.checking.events import (
     SearchEvent,
     SearchOver,
 )
-from lab.checking.explore import known
+from lab.checking.explore import draft, known
 from lab.checking.explore.case_run import CaseRun
 from lab.checking.explore.case_writer import CaseWriter
+from lab.checking.explore.portable import PortableAgent
 from lab.checking.explore.search import CannotExplore, Search, SearchOptions, Standing
 from lab.checking.findings import Finding
 from lab.checking.runners import program
@@ -33,13 +38,17 @@ from lab.checking.runners.program import Program
 from lab.dialects import vendors
 from lab.errors import LabError
 from lab.harness.runs import new_folder
+from lab.plumbing import documents
 from lab.plumbing.process import CannotStart
+from lab.script import load
 from lab.script.faults import KILL
+from lab.script.missteps import ODD
 from lab.script.model import Script
 from lab.script.schedule import Schedule
 from lab.trace.format import files
 
 _TRACES = Path(".lab/explore")
+_DRAFT = "lab-script"
 _ISOLATED = re.compile(r"python[\d.]*(?: -\w+)*? -\w*[SIE]")
 _UNENTERED = "the lab cannot enter a Python that is started with -S, -I or -E"
 
@@ -54,6 +63,7 @@ class Session:
     fails_on_warnings: bool = False
     is_interrupted: bool = False
     program: Program = dataclasses.field(default_factory=Program)  # of the latest search
+    drafted: str = ""  # the script that it wrote
     _folder: Path | None = None  # of this session's traces
 
     def __post_init__(self) -> None:
@@ -63,11 +73,17 @@ class Session:
         self.is_interrupted = True
 
     def explore(self, source: str, folder: Path, baseline: Baseline) -> Iterator[SearchEvent]:
+        """With no `source`, it drafts a script first."""
+        if not source:
+            yield from self._draft()
+        source = source or self.drafted
         script, warnings = as_script.script_from(source)
         home = Path(source).parent if script.document.lines else Path()
         self.program = program.of_script(script, home, self.flags)
         if KILL in self.options.only and not self.program.resume:
             raise LabError("--fault kill needs --resume COMMAND")
+        if ODD in self.options.only and not self.program.checks:
+            raise LabError(f"--fault {ODD} needs --check COMMAND, as nothing else can judge it")
         stored = known.schedules_of(baseline)
         also = [each for entry, each in stored if not self._lacks(entry.rule, [each])]
         files.check_writable(folder / "case" if folder.exists() else folder.with_suffix(".case"))
@@ -87,6 +103,30 @@ class Session:
                         yield Notice(f"every run started cold, which is slower, because {reason}")
                     yield from map(Notice, known.settle(baseline, event.report, search))
                 yield event
+
+    def _draft(self) -> Iterator[Notice]:
+        placeholder = load.load(draft.PLACEHOLDER)
+        self.program = program.of_script(placeholder, Path(), self.flags)
+        with Pool(dataclasses.replace(self.program, is_cold=True), 1) as pool:
+            runner = functools.partial(pool.run_all, is_stopped=lambda: self.is_interrupted)
+            script, notices = draft.drafted(runner, self.options.may_call, self._hint)
+        block = PortableAgent(self.program, placeholder.agent, Path()).block
+        block.cwd = None if block.cwd == "." else block.cwd
+        text = documents.dump({"agent": msgspec.to_builtins(block)} | script).encode()
+        names = (Path(f"{_DRAFT}-{n}.yaml".replace("-1.", ".")) for n in itertools.count(1))
+        path = next(
+            e for e in names if not os.path.lexists(e) or (e.is_file() and e.read_bytes() == text)
+        )
+        files.write(path, text)
+        self.drafted = str(path)
+        yield Notice(f"drafted {path}. Edit it, and explore it again with `lab explore {path}`")
+        yield from map(Notice, notices)
+
+    @property
+    def _hint(self) -> str:
+        command = self.program.command
+        words = [command] if isinstance(command, str) else command
+        return vendors.hint(words, self.program.vendors, False)
 
     def run_cases(self, given: Sequence[Path], updates: bool) -> Iterator[SearchEvent]:
         paths = dict.fromkeys(path for each in given for path in cases.paths_in(each))
@@ -121,7 +161,7 @@ class Session:
         def keep(finding: Finding, report: Report | None) -> None:
             finding.case = str(case.path)
 
-        with self._searching(case.script, run.standing) as search:
+        with self._searching(case.script, run.standing, case.form.may_call) as search:
             for event in self._with_files(run.run(search, aims_anew=updates), keep):
                 if isinstance(event, FindingConfirmed) and (other := event.finding).is_known:
                     event = Notice(f"these faults also break {other.rule}: {other.detail}")
@@ -165,22 +205,23 @@ class Session:
 
     @contextlib.contextmanager
     def _searching(
-        self, script: Script, standing: Callable[[Finding, Schedule], Standing | None]
+        self,
+        script: Script,
+        standing: Callable[[Finding, Schedule], Standing | None],
+        may_call: Sequence[str] = (),
     ) -> Iterator[Search]:
         def is_stopped() -> bool:
             # The reference runs are never cut short for time: without them, nothing is known.
             is_late = self.max_time and time.monotonic() - self._began > self.max_time
             return self.is_interrupted or bool(is_late and search.steps)
 
-        command, lines = self.program.command, " ".join(map(program.as_line, self.program.commands))
-        hint = vendors.hint(
-            [command] if isinstance(command, str) else command, self.program.vendors, False
-        )
+        lines = " ".join(map(program.as_line, self.program.commands))
         options = dataclasses.replace(
             self.options,
-            hint=hint,
+            hint=self._hint,
             unseen=_UNENTERED if _ISOLATED.search(lines) else "",
             standing=standing,
+            may_call=[*self.options.may_call, *may_call],
             can_resume=bool(self.program.resume),
         )
         if self.scheduler and not self.program.workspace:

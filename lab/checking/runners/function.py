@@ -43,7 +43,7 @@ def runner(
         run = Run(plan, vendors, records=True)  # a check reads `llm.calls`
         with serving(run.scope):
             with tools.watching(run.scope.own_variables()["LAB_TOOL_URL"] or "", run.watch_list):
-                ended, error = _stoppable(agent, run, timeout)
+                ended, error = _stoppable(agent, run, plan.longer(timeout))
             run.scope.end()
             checked = _called(check, *[error] if takes_error else ())[0] if check else None
         return dataclasses.replace(run.ledger(ended), check=checked and run.masked(checked))
@@ -67,27 +67,27 @@ def _is_in_a_loop() -> bool:
 
 
 def _called(function: Function, *arguments: object) -> tuple[Exit, BaseException | None]:
-    """As if it were a program: an exception is a non-zero exit."""
-    began = time.monotonic()
+    """As if it were a program: an exception is a non-zero exit, and text is its output."""
+    began, value = time.monotonic(), None
     try:
         if inspect.isawaitable(value := function(*arguments)):
-            _awaited(value)
+            value = _awaited(value)
     except (KeyboardInterrupt, _Stopped):
         raise
     except BaseException as error:
         if not (isinstance(error, SystemExit) and not error.code):
-            frame = traceback.extract_tb(error.__traceback__)[-1]
+            frames = "".join(traceback.format_tb(error.__traceback__)[1:])
             first_line = f"{type(error).__name__}: {error}".partition("\n")[0]
-            words = f"{frame.filename}, line {frame.lineno}\n{first_line}"
+            words = f"Traceback (most recent call last):\n{frames}{first_line}"
             return Exit(1, time.monotonic() - began, stderr=words), error
-    return Exit(0, time.monotonic() - began), None
+    return Exit(0, time.monotonic() - began, stdout=value if isinstance(value, str) else ""), None
 
 
-def _awaited(work: Awaitable[object]) -> None:
-    async def run() -> None:
-        await work
+def _awaited(work: Awaitable[object]) -> object:
+    async def run() -> object:
+        return await work
 
-    asyncio.run(run())
+    return asyncio.run(run())
 
 
 def _stoppable(agent: Function, run: Run, timeout: float) -> tuple[Exit, BaseException | None]:

@@ -61,9 +61,8 @@ class Pool:
     def run(self, plan: RunPlan, timeout: float = 0) -> Ledger:
         """On the caller's thread."""
         usual = round(20 + 10 * self._slowest if self._slowest else _REFERENCE_TIMEOUT)
-        program = dataclasses.replace(
-            self._program, timeout=timeout or self._program.timeout or usual
-        )
+        timeout = plan.longer(timeout or self._program.timeout or usual)
+        program = dataclasses.replace(self._program, timeout=timeout)
         if self._cluster is None:
             return ProgramRun(program, plan, self._workspace, self._abandoned, self.warm).ledger()
         future = self._cluster.submit(_run_elsewhere, program, plan, self._workspace)

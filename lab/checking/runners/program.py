@@ -79,6 +79,9 @@ def of_script(
     if not (flags.command or agent.command):
         cause = "no agent is named. Add `-- COMMAND`, or `agent: {command: ...}` to the script."
         raise document.error(("agent",) if document.lines else (), cause)
+    cwd = flags.cwd if flags.command else existing("cwd", agent.cwd or ".")
+    if workspace and cwd.is_relative_to(workspace) and not (flags.command or agent.cwd):
+        cwd = workspace
     return dataclasses.replace(
         flags,
         command=flags.command or words(agent.command),
@@ -87,7 +90,7 @@ def of_script(
         resume=flags.resume or words(agent.resume),
         service=words(agent.service),
         input=agent.input.splitlines() if isinstance(agent.input, str) else words(agent.input),
-        cwd=flags.cwd if flags.command else existing("cwd", agent.cwd or "."),
+        cwd=cwd,
     )
 
 

@@ -131,7 +131,7 @@ def render_stream(request: Request, stamped: StampedReply, split: wire.Split) ->
                 envelope | {"choices": [], "usage": _usage(stamped.usage, stamped.reasoning_tokens)}
             )
         )
-    return wire.Stream(frames, [*ending, b"data: [DONE]\n\n"])
+    return wire.Stream(frames, [*ending, sse.DONE_FRAME])
 
 
 def render_overflow(request: Request, tokens: int, limit: int) -> wire.HttpResponse:

@@ -2,7 +2,7 @@
 
 from lab.billing import cache, counting
 from lab.dialects import openai
-from lab.dialects.converse import eventstream, render, request, response
+from lab.dialects.converse import eventstream, render, request, response, variations
 from lab.dialects.wire import Dialect
 
 DIALECT = Dialect(
@@ -13,6 +13,7 @@ DIALECT = Dialect(
     tools_key="toolConfig",
     render_response=render.render_response,
     render_stream=render.render_stream,
+    variations=variations.VARIATIONS,
     framing=eventstream.FRAMING,
     call_prefix="tooluse_",
     id_header="x-amzn-requestid",

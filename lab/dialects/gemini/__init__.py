@@ -2,7 +2,7 @@
 
 from lab.billing import cache, counting
 from lab.dialects import sse
-from lab.dialects.gemini import embeddings, render, request, response
+from lab.dialects.gemini import embeddings, render, request, response, variations
 from lab.dialects.wire import Dialect
 
 DIALECT = Dialect(
@@ -12,6 +12,7 @@ DIALECT = Dialect(
     message_keys=("contents", "systemInstruction", "system_instruction"),
     render_response=render.render_response,
     render_stream=render.render_stream,
+    variations=variations.VARIATIONS,
     framing=sse.FRAMING,
     stream_query=request.AS_EVENTS,
     call_prefix="call_",

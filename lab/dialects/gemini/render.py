@@ -1,6 +1,7 @@
 """Renders a reply as a GenerateContentResponse, or as a stream of them."""
 
 import math
+import re
 
 from lab.dialects import signing, sse, wire
 from lab.dialects.wire import ApiError, Request, StampedReply
@@ -30,6 +31,7 @@ _NAMES = {
 _REASONS = {"length": "MAX_TOKENS", "content_filter": "SAFETY"}
 _FAULTS_OF_IDS = ("duplicate_ids", "reused_call_id")  # otherwise a call has no id, as is usual
 _CUTS = ("stall", "stream_eof", "stream_abort", "stream_error", "bad_json")  # need a first frame
+_LAST = re.compile(rb'"finishReason":|"promptFeedback":|^,\r\n{"error":')
 _DETAIL = "type.googleapis.com/google.rpc."
 
 
@@ -107,10 +109,10 @@ def render_stream(request: Request, stamped: StampedReply, split: wire.Split) ->
         bodies.insert(0, {"modelVersion": request.conversation.model})
     last = _body(request, stamped, calls or _signed_text(stamped, ""), _finish(stamped, calls))
     as_events = (request.echo or {}).get("as_events")
-    return wire.Stream(list(map(_frame, bodies)), [_frame(last)], None if as_events else _as_array)
+    return wire.Stream(list(map(frame, bodies)), [frame(last)], None if as_events else _as_array)
 
 
-def _frame(body: Object) -> bytes:
+def frame(body: Object) -> bytes:
     return b"data: " + jsontext.encode(body) + b"\r\n\r\n"
 
 
@@ -118,7 +120,7 @@ def _as_array(frames: list[bytes]) -> list[bytes]:
     """The frames as one JSON array, which is closed only if the stream came to an end."""
     first, *rest = filter(None, map(sse.payload, frames))
     chunks = [b"[" + first, *(b",\r\n" + each for each in rest)]
-    has_ended = b'"finishReason":' in chunks[-1] or chunks[-1].startswith(b',\r\n{"error":')
+    has_ended = _LAST.search(chunks[-1])
     return [*chunks, b"]"] if has_ended else chunks
 
 
@@ -148,4 +150,4 @@ def render_error(error: ApiError) -> wire.HttpResponse:
 
 
 def render_error_frame(error: ApiError, position: int) -> bytes:
-    return _frame(_envelope(error))
+    return frame(_envelope(error))

@@ -2,7 +2,7 @@
 
 from lab.billing import cache, counting
 from lab.dialects import openai, sse
-from lab.dialects.messages import render, request, response
+from lab.dialects.messages import render, request, response, variations
 from lab.dialects.wire import Dialect
 
 DIALECT = Dialect(
@@ -13,6 +13,7 @@ DIALECT = Dialect(
     unparsed_keys=("thread",),
     render_response=render.render_response,
     render_stream=render.render_stream,
+    variations=variations.VARIATIONS,
     framing=sse.FRAMING,
     call_prefix="toolu_",
     id_header="request-id",

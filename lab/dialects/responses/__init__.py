@@ -2,7 +2,7 @@
 
 from lab.billing import cache, counting
 from lab.dialects import openai, sse
-from lab.dialects.responses import render, request, response
+from lab.dialects.responses import render, request, response, variations
 from lab.dialects.wire import Dialect
 
 DIALECT = Dialect(
@@ -12,6 +12,7 @@ DIALECT = Dialect(
     message_keys=("input", "instructions", "previous_response_id"),
     render_response=render.render_response,
     render_stream=render.render_stream,
+    variations=variations.VARIATIONS,
     framing=sse.FRAMING,
     call_prefix="call_",
     id_header="x-request-id",

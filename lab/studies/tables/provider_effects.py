@@ -72,8 +72,9 @@ async def latency(experiment: ExperimentContext) -> Table:
 
 async def faults(experiment: ExperimentContext) -> Table:
     rows = []
-    cases = [(name, 2 if name in _ON_THE_ANSWER else 1, name) for name in KINDS]
-    cases.insert(list(KINDS).index("truncate") + 1, ("truncate", 2, "truncate (answer)"))
+    names = [name for name, kind in KINDS.items() if not kind.is_new]
+    cases = [(name, 2 if name in _ON_THE_ANSWER else 1, name) for name in names]
+    cases.insert(names.index("truncate") + 1, ("truncate", 2, "truncate (answer)"))
     for name, turn, case in cases:
         scope = experiment.serve("plan", f"{turn}:{_WITH_OPTIONS.get(name, name)}")
         idle_timeout = 0.5 if name in ("hang", "stall") else 30

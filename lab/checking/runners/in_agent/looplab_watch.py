@@ -74,8 +74,8 @@ def _as_json(value: object) -> object:
 class _Call:
     """One call of a watched function. Only the outermost call of a name is reported."""
 
-    def __init__(self, name: str, arguments: dict[str, object]) -> None:
-        self._name, self._arguments, self._result = name, arguments, None
+    def __init__(self, name: str, arguments: dict[str, object], optional: list[str]) -> None:
+        self._name, self._arguments, self._optional, self._result = name, arguments, optional, None
         self._is_reported = bool(url) and name in wanted and name not in _running.get()
 
     def __enter__(self) -> _Call:
@@ -84,7 +84,7 @@ class _Call:
             if len(repr(arguments)) > _LONGEST_REPORT:
                 arguments = {}
             self._body: dict[str, object] = {"name": self._name, "arguments": arguments}
-            self._body["id"] = os.urandom(8).hex()
+            self._body.update(id=os.urandom(8).hex(), optional=self._optional)
             if reason := report(self._body | {"phase": "start"}):
                 raise ConnectionRefusedError(reason)
             _running.set((*_running.get(), self._name))
@@ -138,7 +138,10 @@ def _watch(function: ast.FunctionDef | ast.AsyncFunctionDef, tool: str) -> None:
     names = [e.arg for e in (*given.posonlyargs, *given.args, *given.kwonlyargs)]
     entries = [f"{name!r}: {name}" for name in names if name not in ("self", "cls")]
     entries += [f"**{given.kwarg.arg}"] if given.kwarg else []
-    (block,) = ast.parse(f"with {HOOK}({tool!r}, {{{', '.join(entries)}}}) as {_CALL}: pass").body
+    optional = names[: len(names) - len(given.kwonlyargs)][::-1][: len(given.defaults)]
+    optional += [e.arg for at, e in enumerate(given.kwonlyargs) if given.kw_defaults[at]]
+    call = f"{HOOK}({tool!r}, {{{', '.join(entries)}}}, {optional})"
+    (block,) = ast.parse(f"with {call} as {_CALL}: pass").body
     assert isinstance(block, ast.With)
     for node in ast.walk(block):
         ast.copy_location(node, function)

@@ -1,9 +1,9 @@
-"""A plausible value for a JSON Schema, as the answer to a request for structured output."""
+"""A plausible value for a JSON Schema: the arguments of a call, or a structured answer."""
 
 import math
 import re
 
-from lab.conversation import Conversation
+from lab.conversation import Call, Conversation, OfferedTool
 from lab.plumbing.jsontext import Object, as_count, as_list, as_object, dumps
 
 _DEEPEST = 8
@@ -29,6 +29,12 @@ _FORMATS = {
 def fitting(schema: Object, text: str) -> object:
     """Its strings are `text`, where the schema lets them be."""
     return _value(schema or {"properties": {"answer": {}}}, schema, text, "", 0)
+
+
+def call_to(tool: OfferedTool, text: str = "example") -> Call:
+    if tool.kind == "custom":
+        return Call(tool.name, text, kind="custom")
+    return Call(tool.name, dumps(as_object(fitting(tool.parameters or {"type": "object"}, text))))
 
 
 def guesses(asked: Conversation, text: str) -> list[str]:
