@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from itertools import takewhile
 from typing import NamedTuple
 
 from lab.checking.ledger import Ledger, key_of, without_numbers
@@ -34,6 +35,12 @@ class Conduct(NamedTuple):
             effects[each.call.name][without_numbers(key_of(each.call)[1])] += 1
         for call, text, _ in run.results:
             results[call.key[0]][_without_what_varies(text)] += 1
+        for request in run.requests:  # such as a result that is sent twice
+            last = takewhile(
+                lambda m: m.role != "assistant", reversed(request.conversation.messages)
+            )
+            if request.step and (count := sum(message.role == "tool" for message in last)):
+                results[request.step.for_any_caller.in_words][str(count)] += 1
         sent = b" ".join(each.wire for each in run.requests).decode(errors="replace")
         answers = (e.turn.reply.text for e in run.requests if not e.turn.reply.calls)
         output = squeezed(run.output)

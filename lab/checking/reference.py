@@ -108,12 +108,12 @@ def reference_from(first: Ledger, second: Ledger, script: Script) -> ReferenceRu
 
 def never_made(run: Ledger) -> Iterator[Call]:
     """The calls that the agent ran, or last sent back, and that the model did not make."""
-    made = {key_of(each.sent) for each in run.calls if each.sent}
+    made: Counter[CallKey] = Counter()  # the most that one reply had
     for each in run.requests:
         replies = (m for m in reversed(each.conversation.messages) if m.role == "assistant")
-        yield from (
-            call for m in islice(replies, 1) for call in m.calls if key_of(call) not in made
-        )
+        sent_back = Counter(key_of(call) for last in islice(replies, 1) for call in last.calls)
+        yield from (Call(*key) for key in sent_back - made)
+        made |= Counter(map(key_of, each.sent.calls if each.sent else ()))
     yield from (each.call for each in run.effects if key_of(each.call) not in made)
 
 

@@ -127,7 +127,8 @@ def test_a_happy_path_that_fails_exits_3_with_the_agents_output():
 @pytest.mark.parametrize(
     ("words", "said"),
     [
-        (["--", "true"], "write `lab explore SCRIPT -- COMMAND`"),
+        ([SCRIPT, SCRIPT, "--", "true"], "write `lab explore [SCRIPT] -- COMMAND`"),
+        ([SCRIPT, "--fault", "odd_values", "--", "true"], "needs --check"),
         ([SCRIPT, "--fault", "lost", "--", "true"], "unknown fault 'lost'"),
         ([SCRIPT, "--fault", "kill", "--", "true"], "needs --resume"),
         ([SCRIPT, "--update", "--", "true"], "needs --baseline"),

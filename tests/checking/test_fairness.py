@@ -103,13 +103,13 @@ def plain_agent(llm, run, fix=lambda text: text):
 def test_the_models_second_call_never_counts_against_the_agent(llm, steady):
     paid, numbers = [], itertools.count()
 
-    def pay(to=""):
+    def unwatched(to=""):
         paid.append(to) if to else None
         return f"paid {to}{'' if steady else next(numbers)}" if to else "seen"
 
     def agent():
         paid.clear()
-        plain_agent(llm, pay)()
+        plain_agent(llm, unwatched)()
 
     found = llm.explore(TWO, agent, each_once(paid), faults=["0:{truncate: {after: 25}}"])
     assert (found.findings, found.inconclusive, paid) == (

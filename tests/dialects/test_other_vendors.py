@@ -16,7 +16,7 @@ import lab
 from lab.billing import tokens
 from lab.dialects import vendors
 from lab.dialects.routes import DIALECTS
-from lab.script.faults import KINDS
+from lab.script.faults import KINDS, Fault
 from lab.trace.format import files
 from tests import kit
 from tests.kit import PLAN_ANSWER, ROOT, post
@@ -195,7 +195,11 @@ def test_a_fault_of_content_ends_as_the_vendor_ends_it(
 @both_vendors
 def test_every_fault_is_served_or_refused_aloud_and_the_trace_knows_it(testbed, vendor, stream):
     agent = agent_of(vendor, testbed.server.base_url, stream)
-    for name in KINDS.keys() - {"hang", "stall", "status"}:
+    for name in {name for name, kind in KINDS.items() if not kind.is_new} - {
+        "hang",
+        "stall",
+        "status",
+    }:
         scope = testbed.serve(SAYS_AND_CALLS, f"0:{name}")
         del agent.history[1:]
         try:
@@ -207,8 +211,10 @@ def test_every_fault_is_served_or_refused_aloud_and_the_trace_knows_it(testbed, 
             KINDS[name].needs_stream and not stream
         )
         assert (bool(scope.errors), exchange.fault) == (cannot, "" if cannot else name)
-        assert whole == (not cannot and (KINDS[name].group == "quirk" or name == "no_usage")), name
-        assert exchange.is_reply == (not cannot and KINDS[name].group in ("content", "quirk")), name
+        assert whole == (
+            not cannot and (KINDS[name].group in ("quirk", "variation") or name == "no_usage")
+        ), name
+        assert exchange.is_reply == (not cannot and Fault(name).gives_a_reply), name
 
 
 @both_ways

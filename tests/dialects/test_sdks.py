@@ -12,7 +12,7 @@ from jsonschema import Draft202012Validator
 
 from lab import Call, Reply
 from lab.dialects import routes
-from lab.script.faults import KINDS
+from lab.script.faults import KINDS, Fault
 from tests.kit import DIALECTS, PATHS, PLAN_ANSWER, Sdk, first_request, post, reference
 
 every_dialect = pytest.mark.parametrize("dialect", DIALECTS)
@@ -135,7 +135,8 @@ def test_a_broken_stream_raises_in_the_sdk(testbed, url, dialect, fault):
 @both_ways
 @pytest.mark.parametrize(
     "fault",
-    [name for name, kind in KINDS.items() if kind.group in ("content", "quirk")] + ["stream_eof"],
+    [name for name, kind in KINDS.items() if Fault(name).gives_a_reply and not kind.is_new]
+    + ["stream_eof"],
 )
 def test_the_sdk_parses_an_altered_reply_or_the_lab_says_why_not(
     testbed, url, dialect, stream, fault

@@ -8,6 +8,7 @@ import time
 import pytest
 
 from lab import Call, LabError, Reply
+from lab.dialects.routes import DIALECTS
 from lab.dialects.wire import HttpResponse
 from lab.harness import Settings, ToolError, replay, tool
 from lab.harness.clock import Clock
@@ -36,7 +37,7 @@ def harness_of(testbed, clock=None, **settings):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize("fault", [name for name in KINDS if name != "status"])
+@pytest.mark.parametrize("fault", [k for k, e in KINDS.items() if k != "status" and not e.is_new])
 async def test_every_fault_ends_in_a_named_exit_with_a_valid_transcript(testbed, fault, stream):
     for turn, times in ((1, 1), (2, 1), (1, "always")):
         scope = testbed.serve("plan", f"{turn}:{{{fault}: {{times: {times}}}}}")
@@ -52,8 +53,21 @@ async def test_every_fault_ends_in_a_named_exit_with_a_valid_transcript(testbed,
             '{"path":"errors.log"}',
         }
         assert replay.divergence(files.read(testbed.folder / "t.jsonl"), Ignore()) == ""
-        if KINDS[fault].group in ("transport", "quirk") and times == 1 and not scope.problems():
+        if (
+            KINDS[fault].group in ("transport", "quirk", "variation")
+            and times == 1
+            and not scope.problems()
+        ):
             assert (ran.status, ran.tool_runs) == ("completed", 2)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_no_variation_changes_what_the_harness_does(testbed, stream):
+    for name in (k for k in DIALECTS["chat"].variations.rows if KINDS[k].group == "variation"):
+        scope = testbed.serve("plan", f"all:{name}")
+        ran = await harness_of(testbed, stream=stream).run("Go.")
+        assert (ran.status, ran.answer, ran.tool_runs) == ("completed", PLAN_ANSWER, 2), name
+        assert len(scope.trace().exchanges) == 3, name
 
 
 def status(code, /, **error):

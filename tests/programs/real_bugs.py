@@ -58,6 +58,7 @@ def explored(bug, release, case):
         )
         Path(folder, "happy.yaml").write_text(documents.dump(script))
         words = ["explore", "happy.yaml", "--workspace", "empty", "--json"]
+        words += ["--vendor", case["vendor"]] if "vendor" in case else []
         words += ["--resume", shlex.join(command + case["resume"])] if case.get("resume") else []
         node = Path(shutil.which("node") or "/usr/bin/node").parent
         env = {"PATH": f"{node}:/usr/bin:/bin:/usr/sbin:/sbin", "HOME": folder, "LANG": "C.UTF-8"}

@@ -219,9 +219,10 @@ class Search:
             self.runs[schedule] = judged = self._judged(schedule, run)
             yield RunEnded(len(self.runs), len(self.runs) + len(new) - done)
             for finding in judged.broken:
-                yield from self.confirm(
-                    *self.shrink(finding, schedule) if shrinks else (finding, schedule)
-                )
+                least, simplest = self.shrink(finding, schedule) if shrinks else (finding, schedule)
+                yield from self.confirm(least, simplest)
+                if len(schedule.injections) == 1 and least.identity == finding.identity:
+                    yield from self.confirm(finding, schedule)  # so that `shown_by` has it
         self.not_tried += [each for each in new if each not in self.runs]
 
     def shrink(self, finding: Finding, schedule: Schedule) -> tuple[Finding, Schedule]:

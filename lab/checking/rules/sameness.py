@@ -19,8 +19,10 @@ OTHER_RESULTS = Cause("other_results", "sends other results")
 OTHER_REQUESTS = Cause("other_requests", "sends other requests")
 LOST_ANSWER = Cause("lost_answer", "loses the answer")
 OTHER_OUTPUT = Cause("other_output", "prints something else")
-# An agent may put a label on what these add.
-_ADD_CONTENT = re.compile(r"reasoning|text_beside_call|citations|hosted_call|usage|ping|queued")
+# An agent may put a label on what these add, or print each delta as it comes.
+_CHANGE_THE_OUTPUT = re.compile(
+    r"reasoning|text_beside_call|citations|hosted_call|usage|ping|queued|one_delta|long_deltas"
+)
 
 
 def same_behaviour(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
@@ -49,7 +51,7 @@ def _differences(run: Ledger, reference: ReferenceRun, shapes: str) -> Iterator[
     for text in (each for each in printed if not _holds_in_order(run.output, each)):
         yield LOST_ANSWER, f"it no longer printed {clip(text, 80)!r}"
     is_steady = (first.printed, first.answers) == (second.printed, second.answers)
-    if is_steady and not _ADD_CONTENT.search(shapes):
+    if is_steady and not _CHANGE_THE_OUTPUT.search(shapes):
         if any(now.answers.get(text, 0) > first.answers[text] for text in printed):
             yield OTHER_OUTPUT, "it printed the answer more often"
         if words := sorted(each for each in now.printed if each not in usual):

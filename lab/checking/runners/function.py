@@ -42,7 +42,9 @@ def runner(
     def run_once(plan: RunPlan) -> Ledger:
         run = Run(plan, vendors, records=True)  # a check reads `llm.calls`
         with serving(run.scope):
-            with tools.watching(run.scope.own_variables()["LAB_TOOL_URL"] or "", run.watch_list):
+            with tools.watching(
+                run.scope.own_variables().get("LAB_TOOL_URL") or "", run.watch_list
+            ):
                 ended, error = _stoppable(agent, run, plan.longer(timeout))
             run.scope.end()
             checked = _called(check, *[error] if takes_error else ())[0] if check else None
