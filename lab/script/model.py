@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from lab.billing.prices import SCRIPT_DATE, Tariff, of_model
-from lab.conversation import Call, Conversation, Finish, Reasoning, Reply
+from lab.conversation import Call, Conversation, Finish, Message, Reasoning, Reply
 from lab.plumbing.documents import Document
 from lab.plumbing.jsontext import canonical, dumps, loads_or, map_strings
 from lab.script.agent import AgentForm
@@ -75,6 +75,8 @@ class Branch:
     by_arrival: bool = False
 
     def __post_init__(self) -> None:
+        # For `turns.py`: the last replies that it followed, from which turn, and where they led.
+        self.followed: tuple[list[Message], int, tuple[int, str, bool]] = [], -1, (0, "", False)
         self.first_saying: dict[str, int] = {}
         for step, start in zip(self.steps, [0, *self.ends], strict=False):
             for arm in step.arms():

@@ -9,7 +9,7 @@ import enum
 import functools
 import re
 from collections.abc import Callable, Sequence
-from itertools import takewhile
+from itertools import compress, takewhile
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -27,6 +27,8 @@ _IN_ID = re.compile(_STAMP)  # an agent may drop an id's punctuation, or add to 
 _IN_TEXT = re.compile(ID_START + _STAMP)
 _UNSTAMPED = -1
 _OTHER_BRANCH = -2
+_UNSTAMPED_REPLY = -3
+_QUOTES_AN_ID = -4
 _DISTINCTIVE = 20  # characters of a reply that no example would hold by chance
 FINAL_TOOLS = ("final_answer", "final_result")
 
@@ -52,6 +54,9 @@ class _Likeness(enum.Enum):
     OTHER = "is not"
 
 
+_ORDER = list(_Likeness)  # the likest first
+
+
 def stamp(branch: int, turn: int) -> str:
     return f"lab{branch}t{turn}"
 
@@ -63,12 +68,16 @@ def _highest(branch: int, stamps: list[tuple[str, str]]) -> int:
 
 def _stamped_turn(branch: int, message: Message) -> int:
     """By the message's ids, or by an id in the text of a reply that was retold."""
-    is_retold = message.role == "assistant" and "lab" in message.text
-    if not (message.id or message.call_id or message.calls or is_retold):
-        return _UNSTAMPED
+    is_reply = message.role == "assistant"
+    is_retold = is_reply and "lab" in message.text
     ids = " ".join([message.id, message.call_id, *(call.id for call in message.calls)])
     quoted = _IN_TEXT.findall(message.text) if is_retold else []
-    return _highest(branch, _IN_ID.findall(ids) + quoted)
+    mark = _highest(branch, _IN_ID.findall(ids) + quoted)
+    if mark == _UNSTAMPED and (
+        is_reply or ("lab" in message.text and _IN_TEXT.search(message.text))
+    ):
+        return _UNSTAMPED_REPLY if is_reply else _QUOTES_AN_ID
+    return mark
 
 
 def _may_tell_the_turn(message: Message) -> bool:
@@ -88,19 +97,13 @@ def find(script: Script, branch: int, messages: Sequence[Message], clues: Clues)
         return Found(0)  # the usual first request
     marks = list(map(_stamps_of(branch).__getitem__, messages))
     highest, doubt = max(marks or [_UNSTAMPED]), ""
-    if highest < 0:  # an agent that retells all as user text, or in a summary, may quote an id
-        for index, message in enumerate(messages):
-            if message.role != "assistant" and "lab" in message.text:
-                marks[index] = _highest(branch, _IN_TEXT.findall(message.text))
-                highest = max(highest, marks[index])
-        if highest >= 0:
+    if highest < 0 and _QUOTES_AN_ID in marks:  # as an agent does that retells all as user text
+        for index in (index for index, mark in enumerate(marks) if mark == _QUOTES_AN_ID):
+            marks[index] = _highest(branch, _IN_TEXT.findall(messages[index].text))
+        if (highest := max(marks)) >= 0:
             doubt = f"only an id quoted in text shows that turn {highest} was played"
     start = marks.index(highest) + 1 if highest >= 0 else 0
-    replies = [
-        message
-        for at, message in enumerate(messages[start:], start)
-        if message.role == "assistant" and marks[at] == _UNSTAMPED
-    ]
+    replies = list(compress(messages[start:], map(_UNSTAMPED_REPLY.__eq__, marks[start:])))
     turn = max(highest, _UNSTAMPED) + 1
     if not replies:
         return Found(turn, True, doubt)
@@ -109,12 +112,10 @@ def find(script: Script, branch: int, messages: Sequence[Message], clues: Clues)
         unstamped = len(replies) - bool(last and clues.has_prefill)
         return Found(turn + unstamped, not unstamped, doubt)
     own = script.branches[branch]
-    replies = [
-        reply
-        for reply in replies
-        if normal(reply.text) in own.first_saying
-        or not any(normal(reply.text) in other.first_saying for other in script.branches)
-    ]
+    if script.branches[1:]:
+        others = {text for each in script.branches for text in each.first_saying}
+        others -= own.first_saying.keys()
+        replies = [reply for reply in replies if normal(reply.text) not in others]
     prefill = last if clues.has_prefill else None
     since_user = {id(each) for each in takewhile(lambda m: m.role != "user", reversed(messages))}
     may_be_cut = functools.partial(clues.may_be_cut, branch)
@@ -130,16 +131,35 @@ def _follow(
     since_user: set[int],
     may_be_cut: Callable[[int], bool],
 ) -> Found:
-    """Follows replies that have no stamp through the script, from the turn `first` on."""
-    turn, doubt, by_call_alone = first, "", False
-    for message in replies:
+    """Follows replies that have no stamp through the script, from the turn `first` on.
+
+    It goes on from where the last request's replies led, if these start with them.
+    """
+    known, since, state = branch.followed
+    if prefill or since != first or replies[: len(known)] != known:
+        known, state = [], (first, "", False)
+    (turn, doubt, by_call_alone), is_settled = state, not prefill
+    for count, message in enumerate(replies[len(known) :], len(known)):
         step = branch.step_at(turn)
         text = message.text
         if prefill and message is not prefill:
             text = text.removeprefix(prefill.text) or text
         arms = [arm.unfilled for arm in step.arms()] if step else []
-        seen = {_likeness(message, text, reply, may_be_cut(turn)) for reply in arms}
-        likeness = next(each for each in _Likeness if each in seen or each is _Likeness.OTHER)
+        likeness, if_cut = (
+            min(
+                (_likeness(message, text, reply, is_cut) for reply in arms),
+                default=_Likeness.OTHER,
+                key=_ORDER.index,
+            )
+            for is_cut in (False, True)
+        )
+        if is_settled and (likeness is not if_cut or likeness is _Likeness.UNLIKELY):
+            # From here on the outcome depends on more than the replies.
+            branch.followed, is_settled = (
+                (replies[:count], first, (turn, doubt, by_call_alone)),
+                False,
+            )
+        likeness = if_cut if likeness is not if_cut and may_be_cut(turn) else likeness
         if message is prefill and likeness is not _Likeness.SAME:
             break
         later = branch.first_saying.get(normal(text), -1)
@@ -157,6 +177,8 @@ def _follow(
             turn, by_call_alone = turn + 1, bool(message.calls) and not first
         elif by_call_alone:  # an example that happened to start as the script does
             turn, by_call_alone = 0, False
+    if is_settled:
+        branch.followed = replies, first, (turn, doubt, by_call_alone)
     return Found(turn, turn == first, doubt)
 
 

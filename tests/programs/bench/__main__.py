@@ -19,13 +19,16 @@ from tests.programs.bench.growth import growth
 from tests.programs.bench.servers import LAB, SMALL, ask, commands, running, wrk
 
 CASES = {
-    "small request": ("same", 0),
-    "small, with new text": ("small", 0),
-    "100-turn transcript": ("long", 100),
-    "streamed": ("stream", 0),
+    "small, same text": ("same", 0),
+    "small, new text": ("small", 0),
+    "small, streamed": ("stream", 0),
+    "100 turns, lab's ids": ("long", 100),
+    "100 turns, foreign ids": ("foreign", 100),
+    "100 turns of text": ("text", 100),
     "unseen conversations": ("fresh", 20),
+    **{f"small, {name}": (name, 0) for name in ("responses", "messages", "gemini", "converse")},
 }
-ROUNDS, SECONDS = 9, 1
+ROUNDS, SECONDS = 5, 1
 
 
 def seconds(work, times=1):
@@ -43,18 +46,25 @@ def line(name, figures, template):
     print(f"{name:<24}{cells}{ratios}", flush=True)
 
 
-def against_peers(servers):
-    peers = "".join(f"{'lab/' + name:>12}" for name in servers if name != "lab")
-    print(f"{'requests a second':<24}{''.join(f'{name:>10}' for name in servers)}{peers}")
+def rates(name, case, live):
+    for each in live.values():
+        wrk(each.port, *case, 1)  # a warm-up, which a JIT needs
+    rounds = [{k: wrk(v.port, *case, SECONDS)[1] for k, v in live.items()} for _ in range(ROUNDS)]
+    line(name, {key: median(each[key] for each in rounds) for key in live}, "{:,.0f}")
+
+
+def against_peers(folder):
+    callers = commands(folder, calls=True)
+    peers = "".join(f"{'lab/' + name:>12}" for name in callers if name != "lab")
+    print(f"{'requests a second':<24}{''.join(f'{name:>10}' for name in callers)}{peers}")
+    with contextlib.ExitStack() as stack:
+        live = {name: stack.enter_context(running(command)) for name, command in callers.items()}
+        rates("small, with a call", ("small", 0), live)
+    servers = commands(folder)
     with contextlib.ExitStack() as stack:
         live = {name: stack.enter_context(running(command)) for name, command in servers.items()}
         for name, case in CASES.items():
-            for each in live.values():
-                wrk(each.port, *case, 1)  # a warm-up, which a JIT needs
-            rounds = [
-                {k: wrk(v.port, *case, SECONDS)[1] for k, v in live.items()} for _ in range(ROUNDS)
-            ]
-            line(name, {key: median(each[key] for each in rounds) for key in live}, "{:,.0f}")
+            rates(name, case, live)
         line(
             "memory afterwards, MB", {key: each.megabytes() for key, each in live.items()}, "{:.0f}"
         )
@@ -163,7 +173,7 @@ if __name__ == "__main__":
         found = commands(scratch)
         if "aimock" not in found:
             print("aimock is not installed, so it is left out: see docs/performance.md\n")
-        against_peers(found)
+        against_peers(scratch)
         memory(found["lab"])
         open_streams(scratch)
         replay_scaling(scratch)
@@ -172,5 +182,6 @@ if __name__ == "__main__":
         fixture_cost(scratch)
         features.control_scope()
         features.exploring(scratch)
+        features.warm_starts(scratch)
         features.health_while_counting()
         print(f"lab --help: {seconds(lambda: subprocess.check_output([LAB, '--help']), 9):.2f} s")

@@ -12,7 +12,7 @@ async def handle(request):
 
 
 app = web.Application(client_max_size=2**26)
-app.router.add_post("/v1/chat/completions", handle)
+app.router.add_post("/{path:.*}", handle)
 web.run_app(
     app,
     host="127.0.0.1",

@@ -8,9 +8,11 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from statistics import median
 
 import lab
+from tests.programs import scoreboard
 from tests.programs.bench.servers import LAB, running
 
 TURNS = {"turns": [*({"call": {"step": {"n": n}}} for n in range(4)), {"say": "Done."}]}
@@ -90,6 +92,28 @@ def exploring(folder):
     print(
         f"lab explore: {each * 1e3:.0f} ms a run, of which the agent alone takes {alone * 1e3:.0f} ms"
     )
+
+
+def warm_starts(folder):
+    """The whole command, with one job."""
+    if not Path(scoreboard.command("langchain")[0]).exists():
+        return print("warm starts are left out: `make test-frameworks` installs their frameworks")
+    for name in ("langchain", "pydantic_ai"):
+        words = [LAB, "explore", "plan", "--workspace", scoreboard.ROOT / "fixtures/demo"]
+        words += ["--jobs", "1", "--json"]
+
+        def explore(*flags, name=name, words=words):
+            line = [*words, *flags, "--", *scoreboard.command(name)]
+            report = json.loads(subprocess.run(line, cwd=folder, capture_output=True).stdout)
+            found = report["findings"] + report["warnings"]
+            return report["runs"], [(each["rule"], each["shown_by"]) for each in found]
+
+        (warm, found), (cold, same) = timed(explore), timed(lambda: explore("--cold"))
+        assert found == same, (found, same)
+        print(
+            f"lab explore on {name}: {found[0]} runs in {warm:.0f} s, and {cold:.0f} s with --cold: {cold / warm:.1f}×"
+        )
+    return None
 
 
 def health_while_counting():

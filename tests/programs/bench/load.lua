@@ -14,8 +14,14 @@ local function text(count)
   return table.concat(parts, " ")
 end
 
+local case, turns, history, sent = nil, 0, "", 0
+local ANSWER = "errors.log mentions a timeout: worker 7 timed out after 30000 ms."
+
 local function turn(n, output)
-  local id = '"call_lab0t' .. n .. 'p0"'
+  if case == "text" then
+    return ',{"role":"assistant","content":"' .. ANSWER .. '"},{"role":"user","content":"' .. output .. '"}'
+  end
+  local id = case == "foreign" and '"call_Xq7' .. n .. 'Zk"' or '"call_lab0t' .. n .. 'p0"'
   return ',{"role":"assistant","content":null,"tool_calls":[{"id":' .. id .. ',"type":"function",'
     .. '"function":{"name":"read_file","arguments":"{\\"path\\":\\"log' .. n .. '.txt\\"}"}}]},'
     .. '{"role":"tool","tool_call_id":' .. id .. ',"content":"' .. output .. '"}'
@@ -28,7 +34,19 @@ local function opening(task, more)
 end
 
 local RESULT_WORDS = 182 -- about 1.1 KB
-local case, turns, history, sent = nil, 0, "", 0
+local SCHEMA = '{"type":"object","properties":{"path":{"type":"string"}}}'
+local TOOL = '"name":"read_file","description":"Read a file.",'
+-- The path, and the body before and after the question.
+local DIALECTS = {
+  responses = { "/v1/responses", '{"model":"gpt-4o","tools":[{"type":"function",' .. TOOL .. '"parameters":' .. SCHEMA
+    .. '}],"input":[{"role":"user","content":"', '"}' },
+  messages = { "/v1/messages", '{"model":"claude-sonnet-4-5","max_tokens":1000,"tools":[{' .. TOOL .. '"input_schema":' .. SCHEMA
+    .. '}],"messages":[{"role":"user","content":"', '"}' },
+  gemini = { "/v1beta/models/gemini-2.5-flash:generateContent", '{"tools":[{"functionDeclarations":[{' .. TOOL .. '"parameters":' .. SCHEMA
+    .. '}]}],"contents":[{"role":"user","parts":[{"text":"', '"}]}' },
+  converse = { "/model/amazon.nova-micro-v1:0/converse", '{"toolConfig":{"tools":[{"toolSpec":{' .. TOOL .. '"inputSchema":{"json":' .. SCHEMA
+    .. '}}}]},"messages":[{"role":"user","content":[{"text":"', '"}]}' },
+}
 local headers = { ["Content-Type"] = "application/json" }
 
 function init(args)
@@ -41,7 +59,9 @@ end
 
 function request()
   local path, body = "/v1/chat/completions", nil
-  if case == "long" then
+  if DIALECTS[case] then
+    path, body = DIALECTS[case][1], DIALECTS[case][2] .. text(8) .. DIALECTS[case][3]
+  elseif case == "long" or case == "foreign" or case == "text" then
     body = history .. turn(turns - 1, text(8))
   elseif case == "fresh" then
     local n = sent % turns

@@ -41,11 +41,13 @@ class Running(NamedTuple):
         return int(size) * 1024 / 1e6
 
 
-def commands(folder):
-    """Each ends with the flag that takes its port. All give the same answer to every request."""
-    script = {"turns": [{"say": ANSWER, "repeat": "forever"}]}
-    (folder / "reply.yaml").write_text(json.dumps(script))
-    fixtures = {"fixtures": [{"match": {}, "response": {"content": ANSWER}}]}
+def commands(folder, calls=False):
+    """Each ends with the flag that takes its port. All give the same reply to every request."""
+    step = {"call": {"read_file": {"path": "errors.log"}}} if calls else {"say": ANSWER}
+    (folder / "reply.yaml").write_text(json.dumps({"turns": [step | {"repeat": "forever"}]}))
+    call = {"name": "read_file", "arguments": '{"path":"errors.log"}'}
+    response = {"toolCalls": [call]} if calls else {"content": ANSWER}
+    fixtures = {"fixtures": [{"match": {}, "response": response}]}
     (folder / "aimock.json").write_text(json.dumps(fixtures))
     found = {"lab": [LAB, "serve", str(folder / "reply.yaml"), "--port"]}
     if aimock := shutil.which(os.environ.get("AIMOCK", "llmock")):
