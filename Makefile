@@ -5,7 +5,7 @@ PIP := -m pip install --quiet --disable-pip-version-check
 # Without cached bytecode, every start of the command compiles the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: docs run serve test check replay goldens ablate failures bench test-frameworks test-other-frameworks test-coding-agents test-long test-lowest scoreboard real-bugs
+.PHONY: docs run serve test check replay goldens ablate failures bench test-frameworks test-other-frameworks test-coding-agents test-long test-lowest scoreboard real-bugs test-cloud-clients
 
 run: .venv/.run
 	@$(BIN)/lab tables
@@ -67,6 +67,9 @@ test-coding-agents: .venv/.run
 
 real-bugs: .venv/.run
 	@$(BIN)/python -m tests.programs.real_bugs
+
+test-cloud-clients: .venv/.run
+	@$(BIN)/python -m tests.programs.cloud_clients
 
 scoreboard: .venv/.run .venv-frameworks/.ready
 	@$(BIN)/python -m tests.programs.scoreboard

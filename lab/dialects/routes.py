@@ -5,12 +5,18 @@ import re
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from msgspec.structs import replace
+
 from lab.dialects import chat, converse, gemini, messages, responses
+from lab.dialects.converse import claude
 from lab.dialects.wire import Dialect, Framing, Operation, Route
 
 VERSION = "/v1"  # a base URL ends in it, and a stored path leaves it out
 MCP = "/mcp"
 _PROJECT = "/projects/[^/]+/locations/[^/]+"  # on Vertex
+# Some clouds serve Anthropic's or OpenAI's own paths. The base URL that the lab gives their clients
+# names the cloud, so that a recording sends each key to its owner and a replay knows what to set.
+VIA = re.compile(r"/via/(azure|gemini|converse)(?=/v1/)")
 
 
 class _Row(NamedTuple):
@@ -23,8 +29,8 @@ class _Row(NamedTuple):
     @property
     def pattern(self) -> str:
         """The whole path's regex. Where a path starts in several ways, the shortest prefix wins."""
-        prefix = ".*?" if self.dialect in (gemini.DIALECT, converse.DIALECT) else ".*"
-        return f"({prefix})({self.tail})"
+        is_short = self.dialect in (gemini.DIALECT, converse.DIALECT, claude.DIALECT)
+        return f"({'.*?' if is_short else '.*'})({self.tail})"
 
 
 def _openai(start: str, vendor: str = "") -> list[_Row]:
@@ -49,15 +55,22 @@ def _anthropic(start: str) -> list[_Row]:
 def _google(start: str) -> list[_Row]:
     owner = f"(?:{_PROJECT})?(?:/publishers/[^/]+)?"
     model = f"{start}{owner}/(?:models|tunedModels|endpoints)/(?P<model>[^/:]+)(?::|%3[Aa])"
+    claudes = f"{start}{_PROJECT}/publishers/anthropic/models"
+    raw = "(?::|%3[Aa])(?:raw|(?P<stream>streamRaw))Predict"
     return [
         _Row("POST", f"{model}(?i:(?P<stream>stream)?generateContent)", gemini.DIALECT, "reply"),
         _Row("POST", f"{model}countTokens", gemini.DIALECT, "count_tokens"),
         _Row("POST", f"{model}(?:embedContent|batchEmbedContents)", gemini.DIALECT, "embed"),
         _Row("POST", f"(?=.*embedding){model}predict", gemini.DIALECT, "embed"),
+        _Row("POST", f"{claudes}/count-tokens{raw}", messages.DIALECT, "count_tokens", "gemini"),
+        _Row("POST", f"{claudes}/(?P<model>[^/:]+){raw}", messages.DIALECT, "reply", "gemini"),
     ]
 
 
 _BEDROCK = "(?:/v1)?/model/(?P<model>.+)"
+# The body is in the form of the model's maker. An id that is no real one is taken for Claude's.
+_CLAUDE = r"(?:/v1)?/model/(?P<model>.*anthropic\.(?!claude-(?:v\d|instant)).+|(?!arn)[^./]+)"
+_INVOKE = "invoke(?P<stream>-with-response-stream)?"
 _GOOGLES_OWN = r"/v\d+(?:alpha|beta)\d*"  # versions that no other vendor has
 _GOOGLES_MODELS = f"(?:{_GOOGLES_OWN}|/v1(?=/p))(?:{_PROJECT})?(?:/publishers/[^/]+)?/models"
 
@@ -70,10 +83,12 @@ _TABLE = (
     *_openai("/v1"),
     *_anthropic("/v1"),
     *_google(r"/v\d+\w*"),
+    *_openai("/v1/deployments/(?P<deployment>[^/]+)", "azure"),  # AzureOpenAI in JavaScript
     _Row("GET", _GOOGLES_MODELS, gemini.DIALECT, "list_models"),
     _Row("GET", f"{_GOOGLES_MODELS}/(?P<model>[^/:]+)", gemini.DIALECT, "get_model"),
     _Row("POST", f"{_BEDROCK}/converse(?P<stream>-stream)?", converse.DIALECT, "reply"),
     _Row("POST", f"{_BEDROCK}/count-tokens", converse.DIALECT, "count_tokens"),
+    _Row("POST", f"{_CLAUDE}/{_INVOKE}", claude.DIALECT, "reply", "converse"),
     _Row("POST", f"{_BEDROCK}/invoke[-a-z]*", converse.DIALECT, "other"),
     _Row("*", f"(?:/upload)?{_GOOGLES_OWN}/.*", gemini.DIALECT, "other"),
     _Row("*", "/openai/(?:v1|deployments)/.*", chat.DIALECT, "other", "azure"),
@@ -84,7 +99,7 @@ _TABLE = (
 )
 # Some clients leave the version out. Such a path is taken for the one that has it.
 _WITHOUT_VERSION = (*_openai(""), *_anthropic(""), *_google(""))
-DIALECTS = {row.dialect.name: row.dialect for row in _TABLE}
+DIALECTS = {row.dialect.name: row.dialect for row in _TABLE if row.dialect is not claude.DIALECT}
 HISTORY_KEYS = tuple(dict.fromkeys(each.history_key for each in DIALECTS.values()))
 # The fields that a stream delivers in pieces, also on other routes, and those that say of what.
 PIECE_KEYS = {key for each in DIALECTS.values() for key in each.piece_keys}
@@ -107,6 +122,10 @@ def resolve(method: str, path: str, query: str, vendor: str = "") -> tuple[str, 
 
     `vendor` is whose headers the request has, which settles the paths that vendors share.
     """
+    if via := VIA.search(path):
+        route = resolve(method, path[via.end() :], query, vendor)[1]
+        prefix = unquote(path[: via.start()]).strip("/")
+        return prefix, replace(route, path=path[via.start() :], vendor=via[1])
     for row in (*_TABLE, *_WITHOUT_VERSION):
         if row.method in (method, "*") and (found := re.fullmatch(row.pattern, path)):
             break

@@ -8,12 +8,14 @@ from collections.abc import Sequence
 
 from aiohttp import web
 
+from lab.dialects.vendors import cloud_hint
 from lab.dialects.wire import InvalidRequest
 from lab.errors import LabError, unknown
 from lab.plumbing import jsontext, limits
 from lab.plumbing.documents import Document
 from lab.plumbing.network import is_this_machine
 from lab.plumbing.threads import in_thread
+from lab.provider import environment
 from lab.provider.control_schema import Ended, Made, Observed, ScopeForm
 from lab.provider.handler import read_body
 from lab.provider.replayed import ReplayOptions
@@ -89,7 +91,9 @@ class Control:
             oldest = next(iter(self._open))
             self._totals += _counts(self._open.pop(oldest))
             self._server.remove(oldest)
-        env = {key: value for key, value in scope.variables().items() if value is not None}
+        # This cannot take a variable away, so one that a vendor unsets keeps its usual value.
+        changes = [*environment.variables(scope.root).items(), *scope.variables().items()]
+        env = {key: value for key, value in changes if value is not None}
         return _json(200, Made(scope.base_url, env))
 
 
@@ -159,7 +163,8 @@ def _observed(llm: ScopeView) -> Observed:
 def _ended(scopes: list[Scope]) -> Ended:
     for scope in scopes:
         scope.end()
-    problems = [problem for each in scopes for problem in each.problems_of_test(_NOTHING_CAME)]
+    nothing_came = _NOTHING_CAME + cloud_hint(scopes[-1].vendors, '"vendors": ["{}"]')
+    problems = [problem for each in scopes for problem in each.problems_of_test(nothing_came)]
     return Ended(problems, [warning for each in scopes for warning in each.warnings])
 
 

@@ -36,8 +36,9 @@ def of_vendors(root: str, vendors: Sequence[str], *, real_keys: bool = False) ->
 
 
 def _of(chosen: Sequence[Vendor], root: str, real_keys: bool) -> Changes:
-    found: Changes = {name: None for each in chosen for name in each.withheld}
+    found: Changes = {name: None for each in chosen for name in (*each.withheld, *each.unset)}
     found |= {name: root + each.url_suffix for each in chosen for name in each.url_variables}
+    found |= {name: root + suffix for each in chosen for name, suffix in each.other_urls.items()}
     found |= {k: os.environ.get(k, v) for each in chosen for k, v in each.defaults().items()}
     keys = [name for each in chosen for name in each.key_variables]
     keys += [name for each in chosen for name in each.token_variables if name in os.environ]

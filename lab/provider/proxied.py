@@ -56,7 +56,7 @@ class Proxied(Source):
             endpoint.teach(secrets)
 
     async def respond(self, request: HttpRequest) -> HttpResponse | LiveResponse:
-        vendor = request.route.vendor
+        vendor = vendors.upstream_of(request.route, self.endpoints)
         base = self.endpoints.get(vendor)
         if base is None:
             raise ScriptError(
@@ -66,7 +66,7 @@ class Proxied(Source):
             )
         passed = {k.lower(): v for k, v in request.headers.items() if k.lower() not in _NOT_PASSED}
         response = HttpResponse(0, {}, [])
-        feed = _forward(base, request, vendors.authorized(passed, self._keys), response)
+        feed = _forward(vendor, base, request, vendors.authorized(passed, self._keys), response)
         try:
             await anext(feed)
         except network.CANNOT_CONNECT as error:
@@ -84,11 +84,15 @@ class Proxied(Source):
 
 
 async def _forward(
-    base: Endpoint, request: HttpRequest, headers: dict[str, str], response: HttpResponse
+    vendor: str,
+    base: Endpoint,
+    request: HttpRequest,
+    headers: dict[str, str],
+    response: HttpResponse,
 ) -> AsyncGenerator[bytes, None]:
     """Sends the request upstream. Yields b"" when the headers have arrived, then each chunk."""
     route = request.route
-    path = vendors.upstream_path(route.vendor, base.url.raw_path, route.path)
+    path = vendors.upstream_path(vendor, base.url.raw_path, route.path)
     query = "&".join(filter(None, [base.url.raw_query_string, route.query]))
     url = URL(f"{base.url.origin()}{path}{'?' if query else ''}{query}", encoded=True)
     async with (

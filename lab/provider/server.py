@@ -6,6 +6,7 @@ import functools
 import importlib.util
 import logging
 import os
+import re
 import socket
 import threading
 from collections.abc import Awaitable, Callable
@@ -14,7 +15,7 @@ from typing import Self
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from lab.dialects import routes
+from lab.dialects import routes, vendors
 from lab.dialects.routes import VERSION
 from lab.errors import LabError, clip
 from lab.plumbing import limits
@@ -32,6 +33,8 @@ def _without_the_request(record: logging.LogRecord) -> bool:
     unreadable = (HttpProcessingError, web.RequestPayloadError)
     if record.exc_info and isinstance(record.exc_info[1], unreadable):
         record.msg = f"looplab: a request was not valid HTTP ({type(record.exc_info[1]).__name__})"
+        if re.search(r"PRI(/Upgrade| \* HTTP/2)", str(record.exc_info[1])):
+            record.msg = f"looplab: a client began to speak HTTP/2. {vendors.HTTP_2}"
         record.args, record.exc_info = (), None
     return True
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lab.api import LLM
-from lab.dialects.vendors import checked
+from lab.dialects.vendors import checked, cloud_hint
 from lab.errors import LabError
 from lab.plumbing import limits
 from lab.plumbing.memo import Recent
@@ -145,8 +145,10 @@ class Fixture(LLM):
                 problems += scope.errors
             else:
                 replaced = f"{NO_REQUEST} before the next llm.script(...) or llm.replay(...)"
+                asked = [*checked(self._settings.vendors), *scope.vendors]
+                cloud = "" if scope.was_used else cloud_hint(asked, 'vendors=["{}"]')
                 problems += scope.problems_of_test(
-                    _NOTHING_CAME if scope is self._scope else replaced
+                    _NOTHING_CAME + cloud if scope is self._scope else replaced
                 )
         return problems
 

@@ -1,9 +1,11 @@
 """AWS's binary event stream.
 
 A frame is its length, the length of its headers, a CRC-32 of those eight bytes, the headers, the
-payload, and a CRC-32 of all that.
+payload, and a CRC-32 of all that. A `chunk` frame wraps an event of the model's own, in base64.
 """
 
+import base64
+import contextlib
 import re
 import struct
 import zlib
@@ -17,6 +19,7 @@ _PRELUDE = struct.Struct(">III")
 _CHECKSUM = 4  # bytes
 _TEXT = b"\x07"  # the type of a header's value
 _KIND = re.compile(rb":(event|exception)-type\x07\x00(.)", re.DOTALL)
+_CHUNK = b":event-type\x07\x00\x05chunk"
 
 
 def frame(name: str, payload: Object, kind: str = "event") -> bytes:
@@ -26,6 +29,10 @@ def frame(name: str, payload: Object, kind: str = "event") -> bytes:
         for key, value in fields.items()
     )
     return _packed(headers, jsontext.encode(payload))
+
+
+def chunk(event: bytes) -> bytes:
+    return frame("chunk", {"bytes": base64.b64encode(event).decode()})
 
 
 def _packed(headers: bytes, payload: bytes) -> bytes:
@@ -63,15 +70,24 @@ def _headers(frame: bytes) -> bytes:
 
 def payload(frame: bytes) -> bytes:
     """Of a broken frame, all of it, so that a secret in it is masked too."""
-    return frame[_PRELUDE.size + len(_headers(frame)) : -_CHECKSUM] if _size(frame, 0) else frame
+    if not _size(frame, 0):
+        return frame
+    data = frame[_PRELUDE.size + len(_headers(frame)) : -_CHECKSUM]
+    if _CHUNK in _headers(frame):
+        with contextlib.suppress(ValueError):
+            wrapped = jsontext.as_text(jsontext.as_object(jsontext.loads(data)).get("bytes"))
+            return base64.b64decode(wrapped, validate=True) or data
+    return data
 
 
 def with_payload(frame: bytes, data: bytes) -> bytes:
-    return _packed(_headers(frame), data) if _size(frame, 0) else data
+    if not _size(frame, 0):
+        return data
+    return chunk(data) if _CHUNK in _headers(frame) else _packed(_headers(frame), data)
 
 
 def events(frames: Iterable[bytes]) -> tuple[list[Object], bool]:
-    """Each as `{name: payload}`, or for an exception, as an error."""
+    """Each as `{name: payload}`, but a chunk as its event, and an exception as an error."""
     found: list[Object] = []
     for each in frames:
         value = jsontext.loads_or(payload(each), None)
@@ -79,7 +95,8 @@ def events(frames: Iterable[bytes]) -> tuple[list[Object], bool]:
         if not (kind and isinstance(value, dict)):
             return found, False
         name = headers[kind.end() :][: kind[2][0]].decode(errors="replace")
-        found.append({name: value} if kind[1] == b"event" else {"error": value | {"type": name}})
+        event: Object = value if name == "chunk" else {name: value}
+        found.append(event if kind[1] == b"event" else {"error": value | {"type": name}})
     return found, True
 
 

@@ -21,7 +21,6 @@ from lab.plumbing.jsontext import (
     as_objects,
     as_text,
     dumps,
-    encode,
     loads,
     loads_or,
 )
@@ -103,8 +102,7 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
 
 def _invocation(data: bytes, route: wire.Route, recall: wire.Recall) -> Request:
     """Bedrock counts for Claude, whose own form of a request it takes too, in base64."""
-    native = as_object(loads_or(parsing.parse_body(data, _INVOCATION).body, None))
-    return anthropic.parse_request(encode(native | {"model": route.model}), route, recall)
+    return anthropic.parse_request(parsing.parse_body(data, _INVOCATION).body, route, recall)
 
 
 def _turn(entry: object) -> _Turn:

@@ -26,7 +26,7 @@ _LEAST_BUDGET = 1024
 _CHOICES = {"any": "required", "tool": "required", "none": "none"}
 
 
-class _Body(Struct):
+class _Body(Struct, kw_only=True):
     model: str
     messages: Annotated[list[Raw], msgspec.Meta(min_length=1)]
     max_tokens: Annotated[int, msgspec.Meta(ge=0)] | None = None
@@ -39,6 +39,10 @@ class _Body(Struct):
     output_config: object = None
     output_format: object = None
     cache_control: object = None
+
+
+class _CloudBody(_Body, kw_only=True):
+    model: str = ""  # Bedrock and Vertex have it in the path
 
 
 class _Sent(Struct):
@@ -64,7 +68,7 @@ class _Turn(NamedTuple):
 
 
 def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Request:
-    body = parsing.parse_body(data, _DECODER, "messages")
+    body = parsing.parse_body(data, _CLOUD_DECODER if route.model else _DECODER, "messages")
     if body.thread:
         raise InvalidRequest(THREAD_DECLINED)
     turns = _TURNS.read(body.messages, len(data))
@@ -77,7 +81,7 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
     conversation = Conversation(
         tuple(messages),
         tools,
-        body.model,
+        route.model or body.model,
         _CHOICES.get(as_text(choice.get("type")), "auto"),
         as_text(choice.get("name")),
         _format(body),
@@ -88,7 +92,7 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
         violations.insert(0, "max_tokens: Field required")
     return Request(
         conversation,
-        bool(body.stream),
+        bool(body.stream) or route.stream,
         [ApiError(violation) for violation in violations],
         doubts=tuple(_thinking_doubts(body, conversation)),
         breaches=(
@@ -235,6 +239,7 @@ def _tools(data: bytes) -> tuple[tuple[OfferedTool, ...], list[str]]:
 
 
 _DECODER = msgspec.json.Decoder(_Body)
+_CLOUD_DECODER: msgspec.json.Decoder[_Body] = msgspec.json.Decoder(_CloudBody)
 _TURNS = parsing.Transcripts("messages", lambda data: _turn(loads(data)))
 _SYSTEMS = parsing.Field(
     "system", lambda data: _turn({"role": "system", "content": loads(data) or ""})
