@@ -73,7 +73,7 @@ class Control:
             )
         if request.method == "GET":
             self._open[name] = scopes
-            return _json(200, await in_thread(lambda: _observed(ScopeView(scopes[-1]))))
+            return _json(200, await in_thread(lambda: _observed(scopes[-1])))
         self._server.remove(name)
         ended = await in_thread(lambda: _ended(scopes))
         self._totals += _counts(scopes) | Counter(error=len(ended.problems))
@@ -147,9 +147,11 @@ def _scope(data: bytes, defaults: Options, redact: Sequence[str]) -> Scope:
     return Scope.of_scripts([form.script or {}], options, tracing)
 
 
-def _observed(llm: ScopeView) -> Observed:
+def _observed(scope: Scope) -> Observed:
+    llm = ScopeView(scope)
     return Observed(
         llm.requests,
+        list(map(scope.recorder.redactor.secrets.mask_headers, llm.headers)),
         llm.calls,
         llm.effects,
         llm.bill,

@@ -40,6 +40,7 @@ class Observed(Struct):
     """What the scope has seen so far."""
 
     requests: list[Object]
+    headers: Annotated[list[dict[str, str]], Meta(description="Credentials are masked.")]
     calls: list[ToolCall]
     effects: list[ToolCall]
     bill: Bill

@@ -1,7 +1,7 @@
 """What a scope has seen: its problems, and if asked, its trace."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import TypeVar
 from urllib.parse import parse_qsl
@@ -46,6 +46,7 @@ class Recorder:
         self.redactor = redactor or Redactor()
         self.file = file
         self.events: list[Event] = []
+        self.headers: dict[int, Mapping[str, str]] = {}  # as sent, by the number of the request
         self.errors: list[str] = []
         self.warnings: list[str] = []
         self.is_recording = keep or file is not None
@@ -76,6 +77,8 @@ class Recorder:
         secrets.learn_settings(event.body)
         if request.route.dialect.role_in_pieces:
             self._keep_secrets_whole(event, request.route.dialect.history_key, data)
+        if self._keep:
+            self.headers[self._seq] = request.headers
         self.add(event, run_id)
         return event.seq
 

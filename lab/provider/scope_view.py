@@ -1,7 +1,7 @@
 """What a test can read of a scope, from Python or through the control API."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from lab.plumbing.jsontext import Object
 from lab.provider.scope import Scope
@@ -20,6 +20,12 @@ class ScopeView:
     def requests(self) -> list[Object]:
         """The JSON body of every request so far, as it was sent."""
         return copy.deepcopy([each.body for each in self._scope.trace().exchanges.values()])
+
+    @property
+    def headers(self) -> list[dict[str, str]]:
+        """The headers of each of `requests`, as they were sent, with names in lower case."""
+        sent = self._scope.recorder.headers
+        return [_by_name(sent[seq]) for seq in self._scope.trace().exchanges]
 
     @property
     def bill(self) -> Bill:
@@ -53,6 +59,11 @@ class ScopeView:
     @property
     def warnings(self) -> list[str]:
         return self._scope.warnings
+
+
+def _by_name(headers: Mapping[str, str]) -> dict[str, str]:
+    pairs = [(k.lower(), value.encode(errors="replace").decode()) for k, value in headers.items()]
+    return {name: ", ".join(value for k, value in pairs if k == name) for name, _ in pairs}
 
 
 def listed(rules: Sequence[str]) -> list[str]:

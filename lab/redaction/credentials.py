@@ -69,6 +69,10 @@ def secret_variables(known: Container[str] = ()) -> Iterator[tuple[str, str]]:
                 yield name, value.strip()
 
 
+def _is_credential_header(name: str) -> bool:
+    return bool(_HEADER.search(name)) and "idempotency" not in name.lower()
+
+
 class Secrets:
     """Knows the keys in the environment from the start, and learns more as requests come."""
 
@@ -112,7 +116,7 @@ class Secrets:
             if name.lower() == "cookie":
                 for cookie in value.split(";"):
                     self.add(cookie.partition("=")[2])
-            elif _HEADER.search(name) and "idempotency" not in name.lower():
+            elif _is_credential_header(name):
                 self.add(value.rpartition(" ")[2])
 
     def learn_parameters(self, parameters: Iterable[tuple[str, str]]) -> None:
@@ -163,6 +167,13 @@ class Secrets:
 
     def mask(self, text: str) -> str:
         return edited(text, [(start, end, MASK) for start, end in self.spans(text)])
+
+    def mask_headers(self, headers: dict[str, str]) -> dict[str, str]:
+        """A header that is named as a credential is masked whole, however short its value."""
+        return {
+            name: MASK if name == "cookie" or _is_credential_header(name) else self.mask(value)
+            for name, value in headers.items()
+        }
 
 
 class RulesAlone(Secrets):

@@ -19,6 +19,7 @@ from tests.kit import (
     USER,
     Sdk,
     chat,
+    first_request,
     lab,
     post,
     result,
@@ -221,3 +222,21 @@ def test_the_end_of_a_scope_cuts_off_a_request_that_hangs(api, fault):
         with contextlib.suppress(ConnectionError):
             while connection.sock.recv(4096):
                 pass
+
+
+def test_each_requests_headers_are_listed_as_sent(llm):
+    llm.script("plan")
+    for tenant in "ab":
+        post(llm.base_url, first_request("chat"), headers={"X-Tenant": tenant, "Api-Key": "k"})
+    assert [each["x-tenant"] for each in llm.headers] == ["a", "b"]
+    assert llm.headers[0]["api-key"] == "k"
+
+
+def test_the_control_api_masks_the_credentials_among_headers(testbed):
+    Control(testbed.server)
+    root, key = testbed.server.root, "sk-proj-Zq8xW2vL9mN4pR7tY1uK5jH3"
+    url = post(root, {"script": "plan"}, "_lab/scopes/a", method="PUT").json["base_url"]
+    sent = {"Authorization": "Bearer k", "Cookie": "a=b", "X-Note": f"\xff {key}", "X-Tenant": "a"}
+    post(url, first_request("chat"), headers=sent)
+    [seen] = post(root, None, "_lab/scopes/a", method="GET").json["headers"]
+    assert [seen[name.lower()] for name in sent] == ["[redacted]"] * 2 + ["? [redacted]", "a"]
