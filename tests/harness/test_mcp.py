@@ -219,10 +219,21 @@ async def test_a_server_that_died_during_a_read_is_started_again(testbed, url):
     assert (ran.status, results(ran)[1]) == ("completed", "ran act")
 
 
-@pytest.mark.parametrize(("code", "status"), [(-32602, "completed"), (-32603, "interrupted")])
+@pytest.mark.parametrize(
+    ("code", "status"),
+    [(-32022, "completed"), *((code, "interrupted") for code in (-32601, -32602, -32603, -32021))],
+)
 async def test_only_a_refused_request_is_known_to_have_done_nothing(testbed, url, code, status):
     testbed.serve(script_of(f"rpc{code}"))
     assert (await harness(url, plain(f"rpc{code}")).run("Go.")).status == status
+
+
+async def test_a_read_with_invalid_params_is_an_error_for_the_model(testbed, url):
+    Path("claims").write_text('{"readOnlyHint": true}')
+    testbed.serve(script_of("rpc-32602"))
+    ran = await harness(url, plain("rpc-32602")).run("Go.")
+    assert ran.status == "completed"
+    assert [each.kind for each in recorded(ran, events.ToolFailure)] == ["error"]
 
 
 @pytest.mark.parametrize("fault", ["lost_reply", "disconnect", "hang"])

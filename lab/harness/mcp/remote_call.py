@@ -14,9 +14,10 @@ from lab.plumbing.jsontext import Object, as_count, as_object, as_objects, as_te
 from lab.trace.format import events
 from lab.trace.format.settings import ToolSpec
 
-# The errors that say that the request itself was refused, so that no tool ran.
 _INVALID_PARAMS = -32602
-_NEVER_RAN = (-32601, _INVALID_PARAMS, -32020, -32021, -32022)
+_NEVER_RAN = (-32020, -32022)  # wrong headers or a wrong version, found before any tool is chosen
+# The others are meant for a refused request too, but a tool may raise them after its effect.
+_REFUSALS = (*_NEVER_RAN, -32601, _INVALID_PARAMS, -32021)
 _MOST_ROUNDS = 100
 _POLL_MS, _SHORTEST_POLL_MS = 1000, 10
 _POLLS_THAT_MAY_FAIL = 3
@@ -40,7 +41,8 @@ class RemoteCall:
                 return rounds.result()
             return events.Question(**self.pending.about, questions=asked.result(), cut_off=True)
         except MCPError as error:
-            if error.code in _NEVER_RAN and not self.pending.question:
+            harmless = _REFUSALS if self.spec.effect == "read" else _NEVER_RAN
+            if error.code in harmless and not self.pending.question:
                 return self.pending.failure("error", cause_of(error))
             return self._lost(error)
         except Exception as error:
@@ -141,7 +143,7 @@ class RemoteCall:
         if isinstance(error, ConnectionClosedError | SessionNotFoundError):
             self.connection.forget()
         cause = cause_of(error)
-        if self.pending.question and isinstance(error, MCPError) and error.code in _NEVER_RAN:
+        if self.pending.question and isinstance(error, MCPError) and error.code in _REFUSALS:
             cause = f"the server would not take up the call where it had asked ({cause})"
         return self.pending.failure("transient" if self.spec.effect == "read" else "unknown", cause)
 
