@@ -71,6 +71,7 @@ class Request(Struct):
     has_foreign_reasoning: bool = False  # the last reply's signature is not one of the lab's
     leaves_unsigned: bool = False  # its reasoning is neither stored nor asked for encrypted
     body: bytes = b""
+    reasoning_doubts: tuple[str, ...] = ()  # that hold only if the reply has reasoning
 
 
 class EmbeddingRequest(Struct):

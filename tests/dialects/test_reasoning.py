@@ -23,7 +23,8 @@ def after_one_turn(url, dialect, stream=False, **body):
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_an_agent_that_keeps_it_passes_and_pays_for_it(dialect, stream):
     with lab.serve(SCRIPT, strict=True) as llm:
-        assert Sdk(llm.base_url, dialect, stream).finish() == "Done."
+        asked = {"reasoning": {"summary": "auto"}} if dialect == "responses" else {}
+        assert Sdk(llm.base_url, dialect, stream, **asked).finish() == "Done."
     assert llm.warnings == []
     assert ("also #" in llm.trace) == (dialect == "chat")  # this agent drops chat's, as many do
     bare = {"turns": [{k: v for k, v in step.items() if k != "think"} for step in SCRIPT["turns"]]}
@@ -91,12 +92,37 @@ def test_reasoning_that_the_vendor_may_do_without_is_a_warning_or_under_strict_a
         Sdk(llm.base_url, sdk.dialect).finish()
 
 
-def test_unstored_reasoning_must_come_back_encrypted(testbed, url):
+@both_ways
+def test_unstored_reasoning_is_sent_encrypted_unasked_and_must_come_back_so(testbed, url, stream):
     testbed.serve(SCRIPT)
+    assert Sdk(url, "responses", stream, store=False).finish() == "Done."
+    sdk, sent = after_one_turn(url, "responses", stream, store=False)
+    del sent[1]["encrypted_content"]
     with pytest.raises(openai.NotFoundError, match="not persisted when `store` is set to false"):
-        Sdk(url, "responses", store=False).finish()
-    included = Sdk(url, "responses", store=False, include=["reasoning.encrypted_content"])
-    assert included.finish() == "Done."
+        sdk.ask()
+
+
+def test_the_histories_of_two_conversations_can_be_joined(llm):
+    llm.script(SCRIPT)
+    (sdk, first), (_, second) = (after_one_turn(llm.base_url, "responses") for _ in range(2))
+    sdk.body["input"] = first + second
+    assert sdk.ask()[0] == "Done."
+    assert any("came twice" in each for each in llm.warnings)
+
+
+def test_an_item_of_the_labs_that_is_twice_in_one_reply_gets_a_400(testbed, url):
+    testbed.serve(SCRIPT)
+    sdk, sent = after_one_turn(url, "responses")
+    sent.insert(2, sent[2])
+    with pytest.raises(openai.BadRequestError, match="Duplicate item"):
+        sdk.ask()
+
+
+def test_an_item_of_openais_gets_a_400_wherever_it_is_repeated(testbed, url):
+    testbed.serve(SCRIPT)
+    item = {"role": "assistant", "content": "Hi.", "id": "msg_1"}
+    with pytest.raises(openai.BadRequestError, match="Duplicate item"):
+        Sdk(url, "responses", input=[USER, item, USER, item, USER]).ask()
 
 
 def test_stored_reasoning_need_not_be_sent_back(llm):

@@ -50,15 +50,13 @@ def to_store(request: Request, stamped: StampedReply) -> wire.Stored:
             yield as_text(as_object(echo["conversation"])["id"]), history
 
 
-def _item(request: Request, stamped: StampedReply, message: Message) -> Object:
+def _item(stamped: StampedReply, message: Message) -> Object:
     item: Object = {"id": message.id, "status": "completed"}
     match message.parts:
         case [Reasoning(text=text)]:
             summary = [{"type": "summary_text", "text": text}]
             item = {"id": message.id, "type": "reasoning", "summary": summary}
-            if not request.leaves_unsigned:
-                item["encrypted_content"] = signing.sign(stamped.stamp, text)
-            return item
+            return item | {"encrypted_content": signing.sign(stamped.stamp, text)}
         case [Call() as call]:
             kind = "custom_tool_call" if call.kind == "custom" else "function_call"
             key = ARGUMENT_KEYS[kind]
@@ -99,7 +97,7 @@ def _begun(request: Request, stamped: StampedReply) -> Object:
 
 
 def _finished(request: Request, stamped: StampedReply) -> Object:
-    items = [_item(request, stamped, message) for message in _messages(stamped)]
+    items = [_item(stamped, message) for message in _messages(stamped)]
     response = _begun(request, stamped) | {"status": "completed", "output": items}
     if reason := _INCOMPLETE.get(stamped.reply.finish):
         items[-1]["status"] = "incomplete"

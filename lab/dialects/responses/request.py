@@ -32,6 +32,7 @@ class _Body(Struct):
     conversation: object = None
     prompt: object = None
     include: object = None
+    reasoning: object = None
     truncation: object = None
     input: str | list[Raw] | None = None
     instructions: str | None = None
@@ -65,6 +66,7 @@ class _Output(Struct):
 
 
 _SHAPES = {"message": _Said, "function_call": _Called, "function_call_output": _Output}
+_UNASKED_SUMMARY = "OpenAI would leave this summary out: the request has no `reasoning.summary`"
 
 
 def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Request:
@@ -126,6 +128,7 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
     if conversation_id:
         echo["conversation"] = {"id": conversation_id}
     asks_encrypted = "reasoning.encrypted_content" in as_list(body.include)
+    asks_summary = any(map(as_object(body.reasoning).get, ("summary", "generate_summary")))
     return Request(
         conversation,
         bool(body.stream),
@@ -134,7 +137,8 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
         previous_id=body.previous_response_id or "",
         stored_in=conversation_id,
         parallel_calls=body.parallel_tool_calls is not False,
-        doubts=doubts,
+        doubts=(*doubts, *rules.repeated_lab_ids(items)),
+        reasoning_doubts=() if asks_summary else (_UNASKED_SUMMARY,),
         has_foreign_reasoning=signing.is_last_foreign(conversation.messages),
         leaves_unsigned=body.store is False and not asks_encrypted,
         may_truncate=body.truncation == "auto",

@@ -1,6 +1,7 @@
 """What the real Responses API refuses in a list of items."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -9,10 +10,12 @@ from lab.conversation import Call, Message, OfferedTool, Reasoning
 from lab.dialects import openai, signing
 from lab.dialects.responses.parts import OUTPUTS
 from lab.dialects.wire import ApiError
+from lab.errors import clip
 
 _MAX_CALL_ID = 64
 _MAX_OUTPUT = 10_485_760
 _VENDORS_IDS = ("msg_", "fc_", "rs_", "ctc_")
+_LABS_ID = re.compile(r"[a-z]+_lab\d+t\d")
 # The id of the item that follows the lab's own reasoning ends in the digest of that reasoning.
 _AFTER_REASONING = re.compile(r"[a-z]+_(lab\d+t\d+)(?:p0)?_\w{8}_(\w{8})")
 
@@ -25,12 +28,17 @@ class Item(NamedTuple):
 
 def item_violations(items: Sequence[Item], is_stored: bool) -> Iterator[ApiError]:
     seen: set[str] = set()
+    in_this_reply: set[str] = set()
     for index, (kind, message, _) in enumerate(items):
         if kind in OUTPUTS:
             yield from _output(message, f"input[{index}]")
+        if in_this_reply and message.role != "assistant":
+            in_this_reply = set()
         if not message.id and kind != "reasoning":
             continue
-        if message.id in seen and message.id.startswith(_VENDORS_IDS):
+        # Two conversations get the same ids from the lab, so only within a reply is it certain.
+        earlier = in_this_reply if message.id in seen and _LABS_ID.match(message.id) else seen
+        if message.id in earlier and message.id.startswith(_VENDORS_IDS):
             cause = "Remove duplicate items from your input and try again."
             yield ApiError(f"Duplicate item found with id {message.id}. {cause}", "input")
         if kind == "reasoning":
@@ -43,6 +51,13 @@ def item_violations(items: Sequence[Item], is_stored: bool) -> Iterator[ApiError
                 cause = f"was provided without its required 'reasoning' item: {needed!r}"
                 yield ApiError(f"Item {message.id!r} of type {kind!r} {cause}.", "input")
         seen.add(message.id)
+        in_this_reply.add(message.id)
+
+
+def repeated_lab_ids(items: Sequence[Item]) -> Iterator[str]:
+    for item_id, count in Counter([item.message.id for item in items]).most_common(3):
+        if count > 1 and _LABS_ID.match(item_id):
+            yield f"{clip(item_id)} came twice: OpenAI refuses that, unless it joins two histories"
 
 
 def _output(message: Message, place: str) -> Iterator[ApiError]:
