@@ -7,8 +7,10 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from lab.conversation import Message, Reasoning
+from lab.conversation import Call, Message, Reasoning
 
+ON_EVERY_CALL = re.compile(r"gemini-[3-9](?!.*image)")  # models that demand their signatures back
+CORRUPTED = "Corrupted thought signature."
 _MARK = b"looplab."  # at both ends, so that a signature that was cut or edited is still known
 _SHORTEST_REAL = 32  # characters
 _NO_REPLY = Message("assistant")
@@ -53,6 +55,14 @@ def check(signature: str, text: str = "") -> Checked:
         return Checked(True, stamp, found[2].decode() == _digest(text))
     is_ours = _MARK in data or base64.b64encode(_MARK[:6]).decode() in signature
     return Checked(is_ours, may_be_a_vendors=not is_ours and len(signature) >= _SHORTEST_REAL)
+
+
+def missing_from(call: Call, position: int) -> str:
+    return (
+        "Function call is missing a thought_signature in functionCall parts. This is "
+        "required for tools to work correctly. Additional data, function call "
+        f"`default_api:{call.name}` , position {position}."
+    )
 
 
 def _last_reply(messages: Sequence[Message]) -> Message:

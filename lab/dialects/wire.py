@@ -72,6 +72,7 @@ class Request(Struct):
     leaves_unsigned: bool = False  # its reasoning is neither stored nor asked for encrypted
     body: bytes = b""
     reasoning_doubts: tuple[str, ...] = ()  # that hold only if the reply has reasoning
+    signs_calls: bool = False  # as Gemini does when it is asked in OpenAI's format
 
 
 class EmbeddingRequest(Struct):

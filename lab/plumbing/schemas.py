@@ -1,10 +1,11 @@
 """JSON Schemas that someone else wrote. jsonschema is slow to import, so it is imported late."""
 
 import functools
+import json
 from typing import TYPE_CHECKING, Any
 
 from lab.errors import clip
-from lab.plumbing.jsontext import Object, as_object, loads
+from lab.plumbing.jsontext import Object, as_list, as_object
 
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator
@@ -16,11 +17,19 @@ def _kind(schema: Object) -> "type[Validator]":
     return validators.validator_for(schema, Draft202012Validator)
 
 
+def _with_null(schema: Object) -> Object:
+    """Google's schemas allow null by `nullable`, and do not list it among the choices."""
+    if schema.get("nullable") is True:
+        as_list(schema.get("enum")).append(None)
+        as_list(schema.get("anyOf")).append({"type": "null"})
+    return schema
+
+
 @functools.lru_cache(maxsize=256)
 def _validator(schema: str) -> "Validator":
     from referencing import Registry
 
-    parsed = as_object(loads(schema))
+    parsed = as_object(json.loads(schema, object_hook=_with_null))
     return _kind(parsed)(parsed, registry=Registry())  # an empty one, so no `$ref` is fetched
 
 

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from lab.conversation import Call, Reply, Usage
-from lab.dialects import openai, sse, wire
+from lab.dialects import openai, signing, sse, wire
 from lab.dialects.wire import ApiError, Request, StampedReply
 from lab.errors import ScriptError
 from lab.plumbing import jsontext
@@ -63,8 +63,17 @@ def _call(call: Call) -> Object:
     return written
 
 
-def render_response(request: Request, stamped: StampedReply) -> bytes:
+def _signed(request: Request, stamped: StampedReply) -> Reply:
     reply = stamped.reply
+    if not (request.signs_calls and reply.calls):
+        return reply
+    google = {"thought_signature": signing.sign(stamped.stamp, "")}
+    extra = jsontext.dumps({"extra_content": {"google": google}})
+    return reply.with_calls([replace(reply.calls[0], extra=extra), *reply.calls[1:]])
+
+
+def render_response(request: Request, stamped: StampedReply) -> bytes:
+    reply = _signed(request, stamped)
     message: Object = {"role": "assistant", "content": None, "refusal": None, "annotations": []}
     if reply.text or not reply.calls:
         message["refusal" if reply.finish == "refusal" else "content"] = reply.text
@@ -119,7 +128,8 @@ def render_stream(request: Request, stamped: StampedReply, split: wire.Split) ->
     if request.wants_usage:
         envelope["usage"] = None
     start = b"data: " + jsontext.encode(envelope)[:-1] + b',"choices":[{"index":0,"delta":'
-    frames = list(_FRAMES[stamped.reply, stamped.quirk, bool(request.echo), start, split])
+    reply = _signed(request, stamped)
+    frames = list(_FRAMES[reply, stamped.quirk, bool(request.echo), start, split])
     if stamped.quirk == "empty_first_chunk":
         frames.insert(
             0, sse.frame({"id": "", "object": "", "created": 0, "model": "", "choices": []})

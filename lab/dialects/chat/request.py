@@ -8,10 +8,10 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from lab.conversation import Call, Conversation, Message, OfferedTool, Result, Text
-from lab.dialects import openai, parsing, wire
+from lab.dialects import openai, parsing, signing, wire
 from lab.dialects.chat import parts
 from lab.dialects.wire import ApiError, Request
-from lab.plumbing.jsontext import Object, as_object, as_text, loads
+from lab.plumbing.jsontext import Object, as_object, as_text, loads, loads_or
 
 _MAX_TOOLS = 128
 _RESULT_KEYS = ("role", "content", "tool_call_id", "name")
@@ -78,6 +78,9 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
         violations += _pairing(messages)
     model = openai.model_of(body.model, route)
     refused, doubts = openai.sorted_out(model, disputed)
+    signs_calls = route.vendor == "gemini" and not is_legacy and signing.ON_EVERY_CALL.search(model)
+    if signs_calls:
+        violations += map(ApiError, _unsigned(messages))
     conversation = Conversation(
         messages,
         tools,
@@ -96,7 +99,21 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
         echo={"is_legacy": True} if is_legacy else None,
         parallel_calls=body.parallel_tool_calls is not False and not is_legacy,
         doubts=doubts,
+        signs_calls=bool(signs_calls),
     )
+
+
+def _unsigned(messages: Sequence[Message]) -> Iterator[str]:
+    """The first call of each reply since the user last spoke must have Gemini's signature."""
+    start = max((i for i, message in enumerate(messages) if message.role == "user"), default=0)
+    for position, message in enumerate(messages[start:], start + 1):
+        for call in message.calls[:1]:
+            extra = as_object(as_object(loads_or(call.extra, None)).get("extra_content"))
+            signature = as_text(as_object(extra.get("google")).get("thought_signature"))
+            if not signature:
+                yield signing.missing_from(call, position)
+            elif signing.check(signature).is_damaged():
+                yield signing.CORRUPTED
 
 
 def _settings(body: _Body, tools: tuple[OfferedTool, ...]) -> Iterator[ApiError]:

@@ -26,6 +26,7 @@ from lab.plumbing.jsontext import (
 )
 
 _FROM_THE_MODEL = "The model returned the following errors: "
+_NO_OBJECT = "is invalid. Provide a json object for the field and try again."
 
 
 class _Body(Struct, rename="camel"):
@@ -33,6 +34,7 @@ class _Body(Struct, rename="camel"):
     system: Raw = parsing.NULL
     tool_config: Raw = parsing.NULL
     inference_config: Object | None = None
+    additional_model_request_fields: object = None
     output_config: Object | None = None
     prompt_variables: Object | None = None  # a managed prompt brings its own messages
     input: dict[str, Raw] = {}  # what count-tokens wraps a request in
@@ -80,19 +82,25 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
         _format(body.output_config or {}),
         as_count((body.inference_config or {}).get("maxTokens")) or None,
     )
+    thinking = as_object(body.additional_model_request_fields).get("thinking")
+    temperature = as_object(body.inference_config).get("temperature")
+    marks = sum(map(attrgetter("cache_point"), (*tools, *conversation.messages)))
+    refused, doubts = anthropic.claudes_limits(route, conversation, thinking, temperature, marks)
     violations = [*tool_violations, *_transcript_violations(turns)]
+    violations += [_FROM_THE_MODEL + each for each in refused]
     if not tools and any(message.calls for message in conversation.messages):
         cause = "must be defined when using toolUse and toolResult content blocks"
         violations.append(f"The toolConfig field {cause}.")
     roles = [turn.role for turn in turns if turn.role != "system"]
-    alternates = all(role == ("user", "assistant")[i % 2] for i, role in enumerate(roles))
+    if any(role != ("user", "assistant")[i % 2] for i, role in enumerate(roles)):
+        doubts += ("many models need roles to alternate, from `user` on",)
     return Request(
         conversation,
         route.stream,
         [ApiError(violation) for violation in violations],
         has_foreign_reasoning=signing.is_last_foreign(conversation.messages),
         has_prefill=roles[-1:] == ["assistant"],
-        doubts=() if alternates else ("many models need roles to alternate, from `user` on",),
+        doubts=doubts,
         breaches=(
             *(breach for turn in turns[-2:] for breach in turn.breaches),
             *signing.misplaced(conversation.messages),
@@ -121,6 +129,8 @@ def _turn(entry: object) -> _Turn:
         part, at = parts.of_block(block), f"{{here}}.content.{index}"
         if part == Text("") and sent.role != "system":
             turn.violations.append(f"The text field in the ContentBlock object at {at} is blank.")
+        for field in _not_objects(block):
+            turn.violations.append(f"The format of the value at {at}.{field} {_NO_OBJECT}")
         if isinstance(part, Reasoning):
             checked = signing.check(part.signature, part.text)
             if checked.is_damaged(is_ours):
@@ -137,6 +147,15 @@ def _turn(entry: object) -> _Turn:
     if turn.messages and (extra := parsing.extra_of(as_object(entry), ("role", "content"))):
         turn.messages[0] = replace(turn.messages[0], extra=extra)
     return turn
+
+
+def _not_objects(block: Object) -> Iterator[str]:
+    """The SDKs take any JSON in these fields, and the service only an object."""
+    if not isinstance(as_object(block.get("toolUse")).get("input", {}), dict):
+        yield "toolUse.input"
+    for index, each in enumerate(as_objects(as_object(block.get("toolResult")).get("content"))):
+        if not isinstance(each.get("json"), dict | None):
+            yield f"toolResult.content.{index}.json"
 
 
 def _transcript_violations(turns: list[_Turn]) -> Iterator[str]:

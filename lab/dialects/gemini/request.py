@@ -1,6 +1,5 @@
 """Reads a generateContent request, and finds what the real API would refuse in it."""
 
-import re
 from collections.abc import Iterator
 from itertools import groupby, pairwise, takewhile
 from operator import attrgetter
@@ -35,7 +34,6 @@ _ROLES: dict[str, Role] = {
     **dict.fromkeys(("", "user", "function", "tool"), "user"),
 }
 _MODES = {"ANY": "required", "NONE": "none", 2: "required", 3: "none"}
-_DEMANDS_SIGNATURES = re.compile(r"gemini-[3-9](?!.*image)")
 _FIELDS = msgspec.json.Decoder(dict[str, Raw])
 
 
@@ -67,7 +65,7 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
         )
     contents = _CONTENTS.read(sent if isinstance(sent, list) else [fields["contents"]], len(data))
     turns = [list(run) for _, run in groupby(contents, attrgetter("role"))]
-    system = _SYSTEMS.read(fields.get("systemInstruction", parsing.NULL))
+    system, system_violations = _SYSTEMS.read(fields.get("systemInstruction", parsing.NULL))
     tools, doubts = _TOOLS.read(fields.get("tools", parsing.NULL))
     settings, tool_config = (
         camel(loads(bytes(fields.get(key, parsing.NULL))))
@@ -88,14 +86,14 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
         as_count(settings.get("maxOutputTokens")) or None,
         allowed_tools=tuple(map(as_text, allowed)),
     )
-    violations = [
+    violations = system_violations + [
         violation.replace("{here}", f"contents[{index}]")
         for index, content in enumerate(contents)
         for violation in content.violations
     ]
     if route.operation == "reply":
         violations += _unpaired(turns)
-        violations += _unsigned(messages) if _DEMANDS_SIGNATURES.search(route.model) else ()
+        violations += _unsigned(messages) if signing.ON_EVERY_CALL.search(route.model) else ()
     if any(sum(bool(content.results) for content in turn) > 1 for turn in turns[-1:]):
         doubts = (*doubts, "some models refuse the results of one turn in several contents")
     query = unquote(route.query).replace("$", "")
@@ -129,9 +127,10 @@ def _content(data: bytes) -> _Content:
         violations.append(
             "* GenerateContentRequest.{here}.parts: contents.parts must not be empty."
         )
+    violations += _malformed(blocks, "{here}")
     for part in found:
         if isinstance(part, Reasoning) and signing.check(part.signature).is_damaged():
-            violations.append("Corrupted thought signature.")
+            violations.append(signing.CORRUPTED)
     if role == "assistant":
         messages = [_reply(found)]
     else:
@@ -148,6 +147,18 @@ def _content(data: bytes) -> _Content:
         messages[0] = replace(messages[0], extra=extra)
     results_held = sum(message.role == "tool" for message in messages)
     return _Content(role or "user", messages, results_held, violations)
+
+
+def _malformed(blocks: list[Object], place: str) -> Iterator[str]:
+    for index, block in enumerate(map(camel, blocks)):
+        at = f"{place}.parts[{index}]"
+        if block.keys() <= {"thought"}:
+            cause = "required oneof field 'data' must have one initialized field"
+            yield f"* GenerateContentRequest.{at}.data: {cause}"
+        for kind, field in (("Call", "args"), ("Response", "response")):
+            if not isinstance(as_object(block.get(f"function{kind}")).get(field), dict | None):
+                path = f"{at}.function_{kind.lower()}.{field}"
+                yield f"Invalid value at '{path}' (type.googleapis.com/google.protobuf.Struct)"
 
 
 def _reply(pieces: list[Part]) -> Message:
@@ -193,11 +204,7 @@ def _unsigned(messages: tuple[Message, ...]) -> Iterator[str]:
         pairs = pairwise([*message.parts, None]) if message.calls else iter(())
         call, after = next(((a, b) for a, b in pairs if isinstance(a, Call)), (None, None))
         if call and not (isinstance(after, Reasoning) and after.signature):
-            yield (
-                "Function call is missing a thought_signature in functionCall parts. This is "
-                "required for tools to work correctly. Additional data, function call "
-                f"`default_api:{call.name}` , position {position}."
-            )
+            yield signing.missing_from(call, position)
 
 
 def _lost_signature(messages: tuple[Message, ...]) -> tuple[str, ...]:
@@ -252,11 +259,12 @@ def _as_json_schema(value: object) -> object:
     return schema
 
 
-def _system(data: bytes) -> tuple[Message, ...]:
+def _system(data: bytes) -> tuple[tuple[Message, ...], list[str]]:
     sent = loads(data)
     blocks = {"text": sent} if isinstance(sent, str) else as_object(sent).get("parts")
-    found = parts.of_content({"parts": [blocks] if isinstance(blocks, dict) else blocks})
-    return tuple(Message.of("system", (part,)) for part in found)
+    listed = as_objects([blocks] if isinstance(blocks, dict) else blocks)
+    messages = tuple(Message.of("system", (part,)) for part in parts.of_content({"parts": listed}))
+    return messages, list(_malformed(listed, "system_instruction"))
 
 
 def _tools(data: bytes) -> tuple[tuple[OfferedTool, ...], tuple[str, ...]]:

@@ -23,6 +23,7 @@ THREAD_DECLINED = ApiError(
 _ID = re.compile(r"[a-zA-Z0-9_-]+")
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
 _LEAST_BUDGET = 1024
+_MOST_CACHE_MARKS = 4
 _CHOICES = {"any": "required", "tool": "required", "none": "none"}
 
 
@@ -36,6 +37,7 @@ class _Body(Struct, kw_only=True):
     stream: bool | None = None
     thread: object = None
     thinking: object = None
+    temperature: object = None
     output_config: object = None
     output_format: object = None
     cache_control: object = None
@@ -65,6 +67,7 @@ class _Turn(NamedTuple):
     results: list[tuple[int, str]]
     violations: list[str]  # `{here}` stands for its place
     breaches: list[str]
+    cache_marks: int
 
 
 def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Request:
@@ -75,7 +78,9 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
     system = _SYSTEMS.read(body.system)
     tools, tool_violations = _TOOLS.read(body.tools)
     messages = [*system.messages, *(message for turn in turns for message in turn.messages)]
+    marks = sum([turn.cache_marks for turn in (system, *turns)] + [t.cache_point for t in tools])
     if body.cache_control and messages:
+        marks += not messages[-1].cache_point
         messages[-1] = replace(messages[-1], cache_point=True)
     choice = body.tool_choice or {}
     conversation = Conversation(
@@ -87,14 +92,15 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
         _format(body),
         body.max_tokens,
     )
-    violations = [*tool_violations, *_transcript_violations(turns)]
+    refused, doubts = claudes_limits(route, conversation, body.thinking, body.temperature, marks)
+    violations = [*tool_violations, *_transcript_violations(turns), *refused]
     if body.max_tokens is None and route.operation == "reply":
         violations.insert(0, "max_tokens: Field required")
     return Request(
         conversation,
         bool(body.stream) or route.stream,
         [ApiError(violation) for violation in violations],
-        doubts=tuple(_thinking_doubts(body, conversation)),
+        doubts=doubts,
         breaches=(
             *(breach for turn in turns[-2:] for breach in turn.breaches),
             *signing.misplaced(conversation.messages),
@@ -107,11 +113,12 @@ def parse_request(data: bytes, route: wire.Route, recall: wire.Recall) -> Reques
 
 def _turn(entry: object) -> _Turn:
     sent = msgspec.convert(entry, _Sent)
-    turn = _Turn(sent.role, [], [], [], [], [])
     extra = parsing.extra_of(as_object(entry), ("role", "content"))
     blocks = sent.content
     if isinstance(blocks, str):
         blocks = [{"type": "text", "text": blocks}] if blocks else []
+    marks = sum(bool(block.get("cache_control")) for block in blocks)
+    turn = _Turn(sent.role, [], [], [], [], [], marks)
     is_ours = any(as_text(block.get("id")).startswith("toolu_lab") for block in blocks)
     for index, block in enumerate(blocks):
         kind, marked = block.get("type"), bool(block.get("cache_control"))
@@ -146,13 +153,30 @@ def _check_thinking(turn: _Turn, index: int, part: Reasoning, is_ours: bool) -> 
         turn.breaches.append("the text of a thinking block came back changed")
 
 
-def _thinking_doubts(body: _Body, conversation: Conversation) -> Iterator[str]:
-    thinking = as_object(body.thinking)
-    if thinking.get("type") == "enabled":
-        if conversation.tool_choice == "required":
-            yield "some models refuse `thinking` beside a `tool_choice` that forces a call"
-        if not _LEAST_BUDGET <= as_count(thinking.get("budget_tokens")) < (body.max_tokens or 0):
-            yield f"`budget_tokens` should be at least {_LEAST_BUDGET:,}, and under `max_tokens`"
+def claudes_limits(
+    route: wire.Route, asked: Conversation, thinking: object, temperature: object, cache_marks: int
+) -> tuple[list[str], tuple[str, ...]]:
+    """What Claude refuses in the settings, and what is only in doubt, as for any other model."""
+    if route.operation != "reply" or not (thinking or cache_marks):
+        return [], ()
+    kind, budget = as_object(thinking).get("type"), as_object(thinking).get("budget_tokens")
+    refused, doubts = [], []
+    if cache_marks > _MOST_CACHE_MARKS:
+        cause = f"{_MOST_CACHE_MARKS} blocks with cache_control may be provided"
+        refused.append(f"A maximum of {cause}. Found {cache_marks}.")
+    if kind in ("enabled", "adaptive") and temperature not in (None, 1):
+        refused.append("`temperature` may only be set to 1 when thinking is enabled.")
+    if kind == "enabled":
+        if as_count(budget) < _LEAST_BUDGET:
+            cause = f"Input should be greater than or equal to {_LEAST_BUDGET}"
+            refused.append(f"thinking.enabled.budget_tokens: {cause}")
+        if asked.max_tokens and as_count(budget) >= asked.max_tokens:
+            doubts.append("`budget_tokens` should be under `max_tokens`")
+        if asked.tool_choice == "required":
+            doubts.append("some models refuse `thinking` beside a `tool_choice` that forces a call")
+    if "claude" in asked.model.lower():
+        return refused, tuple(doubts)
+    return [], (*doubts, *(f"Claude would refuse this: {each}" for each in refused))
 
 
 def _format(body: _Body) -> OfferedTool | None:
