@@ -80,11 +80,13 @@ class EmbeddingRequest(Struct):
     inputs: list[str | list[int]]  # text, or token ids
     dimensions: int
     echo: Object  # what the dialect's own renderer needs of the request
+    has_vendors_limits: bool = False  # else the model may be another maker's, with its own
 
 
 class Embeddings(NamedTuple):
     parse_request: Callable[[bytes, Route], EmbeddingRequest]  # raises InvalidRequest
     render_response: Callable[[EmbeddingRequest, list[list[float]], int], bytes]  # and the tokens
+    excess: Callable[[list[int]], str] = lambda sizes: ""  # over the limits, by each input's tokens
 
 
 class StampedReply(Struct):

@@ -40,17 +40,20 @@ class Embedder:
         self._fired: set[int] = set()
         self._numbers: dict[int, int] = {}  # by the hash of a body, so that a retry keeps its own
 
-    async def respond(self, codec: Embeddings, request: HttpRequest) -> HttpResponse:
+    async def respond(self, codec: Embeddings, request: HttpRequest, lenient: bool) -> HttpResponse:
         asked = codec.parse_request(request.data, request.route)
         if len(asked.inputs) * asked.dimensions > limits.EMBEDDED_VALUES:
             cause = (
                 f"The vectors would be over the lab's limit of {limits.EMBEDDED_VALUES:,} values."
             )
             raise InvalidRequest(ApiError(cause))
-        sizes = (
+        counts = (
             tokens.count_once(each) if isinstance(each, str) else len(each) for each in asked.inputs
         )
-        size = await in_thread(lambda: sum(sizes))
+        sizes = await in_thread(lambda: list(counts))
+        size, excess = sum(sizes), codec.excess(sizes)
+        if excess and asked.has_vendors_limits and not lenient:
+            raise InvalidRequest(ApiError(excess))
         fault = self._fault_for(request)
         self._attempts += 1
         plain = Request(Conversation((), model=asked.model), False, [])
@@ -65,6 +68,7 @@ class Embedder:
             response.usage, response.charge = Usage(size), tariff.charge
             if tariff.guess:
                 response.warnings = (*response.warnings, tariff.guess)
+        response.warnings += (f"the real API may refuse this: {excess}",) if excess else ()
         if fault:
             self._fired.add(id(fault))
             response.headers[capture.FAULT_HEADER] = fault.name

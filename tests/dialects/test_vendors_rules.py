@@ -187,3 +187,26 @@ def test_an_older_gemini_or_a_gateway_signs_nothing(llm, other):
     sdk, call = after_a_call_to_gemini(llm, **other)
     assert "extra_content" not in call
     assert sdk.ask()[0] == "Done."
+
+
+def embed(url, inputs, model="text-embedding-3-small"):
+    return Sdk(url, "chat").client.embeddings.create(model=model, input=inputs, dimensions=2)
+
+
+def test_openai_refuses_an_input_of_over_8192_tokens(testbed, url):
+    testbed.serve(HELLO)
+    assert embed(url, ["a", " a" * 8192]).usage.prompt_tokens == 8193
+    with pytest.raises(openai.BadRequestError, match="maximum context length is 8192"):
+        embed(url, ["a", " a" * 8193])
+
+
+def test_openai_refuses_over_300_000_tokens_in_all(testbed, url):
+    testbed.serve(HELLO)
+    with pytest.raises(openai.BadRequestError, match="Requested 300001 tokens"):
+        embed(url, [" a" * 7500] * 40 + ["a"])
+
+
+def test_a_long_input_only_warns_for_another_makers_model(llm):
+    llm.script(HELLO)
+    embed(llm.base_url, " a" * 8193, "voyage-3")
+    assert "may refuse this" in llm.warnings[0]

@@ -12,6 +12,8 @@ from lab.dialects.wire import EmbeddingRequest, Embeddings, Route
 from lab.plumbing import jsontext, limits
 
 _MOST_INPUTS = 2048
+_MOST_TOKENS, _MOST_TOKENS_IN_ALL = 8192, 300_000
+_OPENAIS_MODELS = ("text-embedding-3", "text-embedding-ada")
 
 
 class _Body(Struct):
@@ -35,7 +37,16 @@ def _parse_request(data: bytes, route: Route) -> EmbeddingRequest:
     if len(inputs) > _MOST_INPUTS:
         raise parsing.invalid("input", f"array length must be {_MOST_INPUTS} or less")
     usual = 3072 if model.endswith("-3-large") else 1536
-    return EmbeddingRequest(model, inputs, body.dimensions or usual, {"as": body.encoding_format})
+    is_openais = model.startswith(_OPENAIS_MODELS) or bool(route.model)  # as Azure deploys them
+    dimensions = body.dimensions or usual
+    return EmbeddingRequest(model, inputs, dimensions, {"as": body.encoding_format}, is_openais)
+
+
+def _excess(sizes: list[int]) -> str:
+    if max(sizes) > _MOST_TOKENS:
+        return f"This model's maximum context length is {_MOST_TOKENS} tokens, not {max(sizes)}."
+    cause = f"Requested {sum(sizes)} tokens, max {_MOST_TOKENS_IN_ALL} tokens per request"
+    return cause if sum(sizes) > _MOST_TOKENS_IN_ALL else ""
 
 
 def _render_response(request: EmbeddingRequest, vectors: list[list[float]], tokens: int) -> bytes:
@@ -53,4 +64,4 @@ def _render_response(request: EmbeddingRequest, vectors: list[list[float]], toke
 
 
 _DECODER = msgspec.json.Decoder(_Body)
-EMBEDDINGS = Embeddings(_parse_request, _render_response)
+EMBEDDINGS = Embeddings(_parse_request, _render_response, _excess)
