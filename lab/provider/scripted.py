@@ -100,7 +100,8 @@ class Scripted(Source):
                 record.response = await self._reply(record, parsed)
                 return record.response
             if route.operation == "embed" and dialect.embeddings:
-                return await self._embedder.respond(dialect.embeddings, request)
+                lenient = self._options.lenient
+                return await self._embedder.respond(dialect.embeddings, request, lenient)
             if route.operation == "count_tokens" and dialect.render_token_count:
                 await self._measured(record)
                 count = dialect.render_token_count(record.input_tokens)
@@ -176,6 +177,8 @@ class Scripted(Source):
         response = self._attempt(record, request, turn)
         response.notes = self._notes(request, turn, unoffered)
         response.warnings += (*breaches, *doubts, *request.doubts)
+        if request.reasoning_doubts and turn.reply.reasoning:
+            response.warnings += request.reasoning_doubts
         return response
 
     def scripted_turn(self, request: Request) -> ScriptedTurn:

@@ -210,3 +210,23 @@ def test_a_long_input_only_warns_for_another_makers_model(llm):
     llm.script(HELLO)
     embed(llm.base_url, " a" * 8193, "voyage-3")
     assert "may refuse this" in llm.warnings[0]
+
+
+def test_a_lenient_script_embeds_a_long_input(llm):
+    llm.script(HELLO, lenient=True)
+    embed(llm.base_url, " a" * 8193)
+    assert "maximum context length" in llm.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("step", "body", "warns"),
+    [
+        ({"think": "Hm."}, {"reasoning": {"effort": "low"}}, True),
+        ({"think": "Hm."}, {"reasoning": {"summary": "auto"}}, False),
+        ({}, {}, False),
+    ],
+)
+def test_a_summary_that_was_not_asked_for_is_warned_of(llm, step, body, warns):
+    llm.script({"turns": [step | {"say": "Hello."}]})
+    Sdk(llm.base_url, "responses", **body).ask()
+    assert any("`reasoning.summary`" in each for each in llm.warnings) == warns
