@@ -2,12 +2,14 @@
 
 import functools
 import itertools
+import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from lab.conversation import Usage
 from lab.errors import clip
@@ -45,6 +47,8 @@ SCRIPT_DATE = datetime(2026, 12, 25, 12, tzinfo=UTC)
 _USUAL_SERVICE = ("", "auto", "default", "standard", "on_demand")
 # Tried in turn for a name that does not say whose model it is.
 _PROVIDERS = (None, "openai", "google", "aws", "openrouter", "voyageai", "mistral")
+_BEDROCKS = re.compile(r"(?:^|[./])(?:anthropic|amazon|meta|mistral|cohere|openai)\.[a-z]")
+_OPEN_WEIGHTS = re.compile(r"(?i)gpt-oss|llama|qwen|gemma")  # each host sets its own price
 
 
 class Charge(NamedTuple):
@@ -60,14 +64,15 @@ class Tariff(Struct, frozen=True, omit_defaults=True):
     guess: str = ""
     model: str = ""  # whose list prices these are
     date: datetime | None = None
+    host: str = ""  # who serves it, by the price list's id, if that is known
 
     def at(self, input_tokens: int) -> Prices:
         return [self.prices, *(prices for above, prices in self.tiers if input_tokens > above)][-1]
 
     def charge(self, usage: Usage, service_tier: str = "") -> Charge:
         if service_tier not in _USUAL_SERVICE and self.model and self.date:
-            if special := listed(self.model, self.date, service_tier):
-                return special.charge(usage)
+            if special := listed(self.model, self.date, service_tier, self.host):
+                return Charge(special.charge(usage).usd, self.guess)
             cause = f"no price is known for the service tier {clip(service_tier)!r}"
             return Charge(self.charge(usage).usd, cause)
         return Charge(self.at(usage.input).cost(usage), self.guess)
@@ -79,11 +84,28 @@ def today() -> datetime:
     return now.replace(minute=now.minute // 30 * 30, second=0, microsecond=0)
 
 
-def of_model(names: Sequence[str], date: datetime) -> Tariff:
-    """The list prices of the first name that has any, or else the defaults, as a guess."""
-    found = (listed(name[:200], date) for name in names if name)
-    guess = f"no prices are known for {clip(names[-1])!r}, so the defaults are used"
-    return next(filter(None, found), None) or Tariff(guess=guess)
+def host_at(url: str) -> str:
+    """The price list's id for the provider at this URL, if it knows one."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    return next(
+        (each.id for each in get_snapshot().providers if re.match(each.api_pattern, url)), ""
+    )
+
+
+def of_model(names: Sequence[str], date: datetime, host: str = "") -> Tariff:
+    """The host's list prices for the first name that has any. Any others may be a guess."""
+    # Of the names for one model, only Bedrock's own says whether its region costs more.
+    known = sorted((name[:200] for name in names if name), key=lambda n: not _BEDROCKS.search(n))
+    if host and (own := next(filter(None, (listed(n, date, "", host) for n in known)), None)):
+        return own
+    found, name = next(filter(None, (listed(n, date) for n in known)), None), clip(names[-1])
+    if found is None:
+        return Tariff(guess=f"no prices are known for {name!r}, so the defaults are used")
+    if host or (_OPEN_WEIGHTS.search(found.model) and not _BEDROCKS.search(found.model)):
+        cause = f"{host or 'its host'} may charge another price for {name!r} than the one used"
+        return replace(found, guess=cause)
+    return found
 
 
 def load() -> None:
@@ -92,10 +114,11 @@ def load() -> None:
 
 
 @functools.lru_cache(maxsize=256)
-def listed(model: str, date: datetime, service_tier: str = "") -> Tariff | None:
+def listed(model: str, date: datetime, service_tier: str = "", host: str = "") -> Tariff | None:
     import genai_prices  # slow to import, and most runs never need it
 
-    for name, provider in itertools.product((model, model.rpartition("/")[2]), _PROVIDERS):
+    providers = (host,) if host else ("aws",) * bool(_BEDROCKS.search(model)) + _PROVIDERS
+    for name, provider in itertools.product((model, model.rpartition("/")[2]), providers):
         try:
             info = genai_prices.calc_price(genai_prices.Usage(), name, provider_id=provider).model
             break
@@ -117,7 +140,7 @@ def listed(model: str, date: datetime, service_tier: str = "") -> Tariff | None:
         (bound, Prices(*([p for above, p in column if above <= bound][-1] for column in columns)))
         for bound in sorted({above for column in columns for above, _ in column})
     )
-    return Tariff(base, tuple(tiers), model=model, date=date)
+    return Tariff(base, tuple(tiers), model=model, date=date, host=host)
 
 
 def dollars(amount: Decimal, is_guess: bool = False) -> str:

@@ -50,7 +50,7 @@ def start(
         script_timeout = 2 + script.latency.first_token + 2000 * script.latency.per_token
         idle_timeout = idle_timeout or (None if script.function else script_timeout)
         settings = replace(settings, backoff=0.05)
-    elif guess := runs.tariff_of(settings).guess:
+    elif guess := runs.tariff_of(settings, os.environ.get("LLM_BASE_URL", "")).guess:
         log(f"lab warning: {guess}")
     settings = replace(settings, idle_timeout=idle_timeout or settings.idle_timeout)
     with _provider(config, []) as scope:

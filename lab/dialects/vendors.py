@@ -32,6 +32,7 @@ class Vendor(NamedTuple):
     other_urls: Mapping[str, str] = {}  # of other makers' SDKs for this cloud, each with its suffix
     unset: tuple[str, ...] = ()  # variables that a client refuses beside those that the lab sets
     has_credentials: Callable[[], bool] = bool  # other than those that are named above
+    cloud: str = ""  # its name, which in lower case is its id in the price list
     obstacle: str = ""  # why one of its clients may fail before it sends anything
 
 
@@ -96,6 +97,7 @@ ON_REQUEST = {
         ("AZURE_OPENAI_AD_TOKEN",),
         defaults=lambda: {"OPENAI_API_VERSION": "2025-04-01-preview"},
         other_urls={"ANTHROPIC_FOUNDRY_BASE_URL": "/via/azure"},
+        cloud="Azure",
         unset=("OPENAI_API_BASE", "ANTHROPIC_FOUNDRY_RESOURCE"),
         has_credentials=lambda: _any_variable("AZURE_CLIENT_", "AZURE_API_KEY"),
         obstacle="In JavaScript, AzureOpenAI refuses `endpoint` while OPENAI_BASE_URL is set, and "
@@ -110,6 +112,7 @@ ON_REQUEST = {
             "ANTHROPIC_VERTEX_BASE_URL": VERSION,
             "ANTHROPIC_GOOGLE_CLOUD_BASE_URL": "/via/gemini",
         },
+        cloud="Google",
         has_credentials=_has_google_credentials,
     ),
     "converse": Vendor(
@@ -126,11 +129,11 @@ ON_REQUEST = {
             "AWS_BEDROCK_BASE_URL": f"/via/converse{VERSION}",
         },
         has_credentials=_has_aws_credentials,
+        cloud="AWS",
         obstacle=HTTP_2,
     ),
 }
 _OTHER_NAMES = {"bedrock": "converse", "aws": "converse", "vertex": "gemini", "google": "gemini"}
-_CLOUDS = {"azure": "Azure", "gemini": "Google", "converse": "AWS"}
 VENDORS = (*ALWAYS, *ON_REQUEST.values())
 BY_UPSTREAM = {name: vendor for vendor in VENDORS for name in vendor.upstreams}
 _KEYS = {v.upstreams[0]: (*v.key_variables, *v.token_variables, *v.withheld) for v in VENDORS}
@@ -218,7 +221,7 @@ def cloud_hint(asked: Sequence[str], flag: str) -> str:
         if name not in asked and (vendor.has_credentials() or _any_variable(*_KEYS[name])):
             remedy = f": add {flag.format(name)}" if flag else ""
             found.append(
-                f"The environment holds credentials for {_CLOUDS[name]}, whose clients were not "
+                f"The environment holds credentials for {vendor.cloud}, whose clients were not "
                 f"pointed at the lab, so the program may have called the real service{remedy}."
             )
     return "".join(f" {each}" for each in found if each)

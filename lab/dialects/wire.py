@@ -133,6 +133,7 @@ class HttpResponse(Struct):
     delay: float = 0  # between chunks
     usage: Usage | None = None
     charge: Callable[[Usage], Charge] | None = None  # asked only if a trace is kept
+    host: str = ""  # the real provider that gave it, by its id in the price list, if known
     cache_break: str = ""
     branch: str = ""  # the name of the script's branch that answered
     notes: tuple[str, ...] = ()  # warnings that the trace holds too

@@ -127,7 +127,7 @@ class Harness:
         if carry_on:
             earlier = journal.peek(folder_of(self._runs, carry_on))[1].root
             task = f"{task}\n\n{handoff.write(earlier, self._workspace)}"
-        tariff = tariff or tariff_of(self._settings)
+        tariff = tariff or tariff_of(self._settings, self._base_url)
         settings = replace(self._settings, prices=tariff.prices)
         header.format = events.FORMAT if self._mcp else events.RUN_FORMAT
         header.source, header.model, header.prices = "harness", settings.model, settings.prices
@@ -274,7 +274,7 @@ async def _until_stopped(driver: Driver, cancel: asyncio.Event) -> None:
             work.result()
 
 
-def tariff_of(settings: Settings) -> prices.Tariff:
+def tariff_of(settings: Settings, base_url: str) -> prices.Tariff:
     if settings.prices or settings.model == Settings().model:
         return prices.Tariff(settings.prices or prices.DEFAULT_PRICES)
-    return prices.of_model([settings.model], prices.today())
+    return prices.of_model([settings.model], prices.today(), prices.host_at(base_url))

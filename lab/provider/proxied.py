@@ -65,7 +65,8 @@ class Proxied(Source):
                 f"Add --upstream {vendor}=URL.",
             )
         passed = {k.lower(): v for k, v in request.headers.items() if k.lower() not in _NOT_PASSED}
-        response = HttpResponse(0, {}, [])
+        host = prices.host_at(str(base.url)) or vendors.BY_UPSTREAM[vendor].cloud.lower()
+        response = HttpResponse(0, {}, [], host=host)
         feed = _forward(vendor, base, request, vendors.authorized(passed, self._keys), response)
         try:
             await anext(feed)

@@ -98,7 +98,7 @@ class Recorder:
         if self.file and is_work and not self.succeeded.get(operation):
             self.succeeded[operation] = _is_success(request, event)
         if is_live:
-            self._charge(request, event)
+            self._charge(request, event, response.host)
         stored = self.add(event, run_id)
         if self._is_real and stored and bodies.of_response(stored) != bodies.of_response(event):
             self.warn(
@@ -107,7 +107,7 @@ class Recorder:
                 "value. If it does, record with a stand-in that does not look like a key."
             )
 
-    def _charge(self, request: HttpRequest, event: Response) -> None:
+    def _charge(self, request: HttpRequest, event: Response, host: str) -> None:
         route = request.route
         parsed = capture.parse_response(route.dialect, event)
         if event.end == "stall" and parsed.whole and route.operation == "reply":
@@ -118,7 +118,7 @@ class Recorder:
             or (route.operation == "retrieve" and parsed.is_background and is_awaited)
             or (request.method == "POST" and route.operation == "other" and parsed.reply.usage)
         ):
-            capture.charge(route, request.data, event)
+            capture.charge(route, request.data, event, host=host)
             self._billed.update(parsed.ids[:1] if event.usage else ())
         elif request.method == "POST" and route.operation == "other":
             event.cost_usd, event.guess = Decimal(0), f"the lab cannot price {clip(route.path)}"

@@ -8,14 +8,17 @@ import genai_prices  # noqa: F401  so that its clock can be set too
 import pytest
 
 import lab
+from lab.billing import prices
 from lab.dialects.wire import HttpResponse
 from lab.harness import Settings
+from lab.harness.runs import tariff_of
 from lab.provider.router import Router
 from lab.provider.scope import Scope, Tracing
 from lab.provider.server import Server
 from lab.provider.source import Source
 from tests import kit
 from tests.kit import DIALECTS, USER, Sdk, chat, post
+from tests.upstream import Answer, served, upstream
 
 LONG = {"input": 300_000, "output": 1_000}
 LONG_ANSWER = {"turns": [{"say": "Done.", "usage": LONG}]}
@@ -221,3 +224,58 @@ def test_a_functions_cache_write_is_billed():
     with lab.serve(lambda _: lab.Reply("Hi.", usage=lab.Usage(1_000, 10, written=800))) as llm:
         assert Sdk(llm.base_url, "messages").reply().usage.cache_creation_input_tokens == 800
     assert llm.bill.usd == Decimal("0.00252")
+
+
+SONNET = "anthropic.claude-sonnet-4-5-20250929-v1:0"
+
+
+def recorded_from(vendor, path, reply):
+    with (
+        upstream(Answer([json.dumps(reply).encode()])) as real,
+        served(Scope.of_upstream([f"{vendor}={real.root}"], Tracing())) as scope,
+    ):
+        post(scope.root, {"messages": [USER]}, path)
+    return scope.trace().bill()
+
+
+@pytest.mark.parametrize(("profile", "usd"), [("us", "0.00495"), ("global", "0.0045")])
+def test_claude_on_bedrock_costs_what_its_profile_does(profile, usd):
+    reply = message()[2] | {"model": "claude-sonnet-4-5-20250929"}
+    bill = recorded_from("converse", f"model/{profile}.{SONNET}/invoke", reply)
+    assert bill.usd == Decimal(usd)
+    assert not bill.guessed
+
+
+def test_a_script_prices_a_name_of_bedrocks_as_bedrock_does():
+    step = {"say": "Hi.", "usage": {"input": 100_000, "output": 0}}
+    with lab.serve({"turns": [step], "prices": "by_model"}) as llm:
+        chat(llm.base_url, model=f"us.{SONNET}")
+    assert llm.bill.usd == Decimal("0.33")
+
+
+def test_a_model_that_its_cloud_does_not_list_is_a_guess():
+    assert recorded_from(
+        "converse", "via/converse/v1/chat/completions", completion("o3")[2]
+    ).guessed
+
+
+def test_an_open_model_costs_what_its_host_charges_or_is_a_guess(record):
+    at_cerebras = tariff_of(Settings(model="gpt-oss-120b"), "https://api.cerebras.ai/v1")
+    assert at_cerebras.prices.input == Decimal("0.35")
+    assert not at_cerebras.guess
+    assert record(completion("gpt-oss-120b"))[0].guessed
+
+
+def test_the_prompt_of_geminis_hosted_tools_is_input():
+    counts = {"promptTokenCount": 32, "toolUsePromptTokenCount": 4_610}
+    reply = {"candidates": [{"finishReason": "STOP"}], "usageMetadata": counts}
+    bill = recorded_from("gemini", "v1beta/models/gemini-2.5-flash:generateContent", reply)
+    assert bill.input_tokens == 4_642
+
+
+def test_a_recording_is_priced_by_the_host_in_its_upstreams_url(monkeypatch):
+    with upstream(Answer([json.dumps(completion("gpt-oss-120b")[2]).encode()])) as real:
+        monkeypatch.setattr(prices, "host_at", {real.url: "cerebras"}.get)
+        with served(Scope.of_upstream([real.url], Tracing())) as scope:
+            chat(scope.base_url)
+    assert scope.trace().bill().usd == Decimal("0.00425")

@@ -60,11 +60,11 @@ def parse_stream(events: Iterable[Object]) -> ParsedResponse:
 
 
 def _usage(usage: Object) -> Usage | None:
-    prompt, cached, said, thought = (
+    prompt, of_tools, cached, said, thought = (
         as_count(usage.get(f"{kind}TokenCount"))
-        for kind in ("prompt", "cachedContent", "candidates", "thoughts")
+        for kind in ("prompt", "toolUsePrompt", "cachedContent", "candidates", "thoughts")
     )
-    return Usage(prompt, said + thought, min(cached, prompt)) if prompt else None
+    return Usage(prompt + of_tools, said + thought, min(cached, prompt)) if prompt else None
 
 
 def _error(body: Object) -> ApiError | None:

@@ -118,7 +118,9 @@ def parse_request(route: Route, data: bytes) -> Request:
         return Request(Conversation(()), False, [])
 
 
-def charge(route: Route, data: bytes, event: Response, tariff: prices.Tariff | None = None) -> None:
+def charge(
+    route: Route, data: bytes, event: Response, tariff: prices.Tariff | None = None, host: str = ""
+) -> None:
     """Sets the usage and cost of a real response. With no tariff, the model's name gives one."""
     parsed = parse_response(route.dialect, event)
     reply, usage = parsed.reply, parsed.reply.usage
@@ -138,7 +140,7 @@ def charge(route: Route, data: bytes, event: Response, tariff: prices.Tariff | N
     is_listed = tariff is None
     if tariff is None:
         asked = route.model or parse_request(route, data).conversation.model
-        tariff = prices.of_model([parsed.model, asked or parsed.model], prices.today())
+        tariff = prices.of_model([parsed.model, asked or parsed.model], prices.today(), host)
     event.usage = usage
     event.cost_usd, event.guess = tariff.charge(usage, parsed.service_tier)
     if is_listed and (parsed.hosted or any(isinstance(p, Unknown | Media) for p in reply.parts)):
