@@ -110,7 +110,7 @@ ROLES_IN_PIECES = {  # by the key of the history
 INDEX_KEYS = ("index", "output_index", "contentBlockIndex")
 # Headers that a client acts on, beside the general ones, so that a trace has to keep them.
 REQUEST_HEADERS = ("anthropic-version", "anthropic-beta")
-RESPONSE_HEADERS = ("x-amzn-errortype",)
+RESPONSE_HEADERS = ("x-amzn-errortype", "mcp-session-id")
 # An id that the lab issued, up to its stamp, as it would stand in a text.
 ID_START = r"\b(?:call_|toolu_|tooluse_|fc_|ctc_|msg_|resp_|rs_|chatcmpl-)"
 SERVED = "replies, embeddings, token counts and the list of models"

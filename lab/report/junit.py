@@ -24,6 +24,7 @@ def document(command: str, cases: Sequence[TestCase]) -> bytes:
         suites, "testsuite", name=f"lab {command}", tests=str(len(cases))
     )
     suite.attrib |= {"failures": str(counts["failure"]), "skipped": str(counts["skipped"])}
+    suite.set("errors", "0")  # Jenkins's xUnit plugin requires it
     for each in cases:
         name = printable(each.name)
         case = ElementTree.SubElement(suite, "testcase", classname=f"lab.{command}", name=name)

@@ -1,8 +1,9 @@
 """Every place where two traces differ."""
 
 import functools
+import math
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice, pairwise, zip_longest
 
 import msgspec
 from msgspec.structs import replace
@@ -68,20 +69,21 @@ class _Comparison:
 
     def by_conversation(self) -> Iterator[str]:
         """Each conversation against the one that is most like it."""
-        order, is_same = [], True
-        for was, now in self._paired(_threads(self._old), _threads(self._new)):
+        pairs, is_same = self._paired(_threads(self._old), _threads(self._new)), True
+        for was, now in pairs:
             for at, (a, b) in enumerate(zip_longest(was, now)):
                 if a is None or b is None:
                     is_same = False
                     yield self._alone(a or b, is_old=b is None, is_first=not at)
                     break
-                order.append((a.request.seq, b.request.seq))
                 of_request = self._described("request", a.turn, self._requests(a, b))
                 found = [*of_request, *self._responses(a, b)]
                 is_same = is_same and not found
                 yield from found
-        places = [b for _, b in sorted(order)]
-        if is_same and places != sorted(places):
+        if not (_overlaps(self._old) or _overlaps(self._new)):
+            # Then nothing raced, so the order of single requests was the program's choice too.
+            pairs = [([a], [b]) for was, now in pairs for a, b in zip(was, now, strict=False)]
+        if is_same and _has_swap(pairs):
             yield "the requests and responses are the same, but they came in another order"
 
     def of_tools(self) -> Iterator[str]:
@@ -112,6 +114,7 @@ class _Comparison:
         left, partners = dict(enumerate(news)), {}
         starts = [[self._start(thread[0]) for thread in each] for each in (olds, news)]
         words_of = functools.cache(lambda other: words(news[other][0].body))
+        course_of = functools.cache(lambda other: self._course(news[other]))
         for must_be_same in (True, False):
             for index, start in enumerate(starts[0]):
                 scores = {
@@ -121,13 +124,19 @@ class _Comparison:
                 }
                 top = max(scores.values(), default=0)
                 best = [other for other, score in scores.items() if score == top]
-                if best[1:] and not must_be_same:
+                if best[1:] and top == 1:  # the same request, sent several times at once
+                    own_course = self._course(olds[index])
+                    best.sort(key=lambda other: course_of(other) != own_course)
+                elif best[1:] and not must_be_same:
                     own = words(olds[index][0].body)
                     best.sort(key=lambda other: words_apart(own, words_of(other)))
                 if best and (top == 1 or not must_be_same):
                     partners[index] = left.pop(best[0])
         pairs = [(thread, partners.get(index, [])) for index, thread in enumerate(olds)]
         return pairs + [([], thread) for thread in left.values()]
+
+    def _course(self, thread: list[Exchange]) -> tuple[object, ...]:
+        return _response(thread[0]), _response(thread[-1]), self._start(thread[-1])
 
     def _start(self, exchange: Exchange) -> set[str]:
         body = self._rules.value(self._target(exchange) | self._rules.pruned(exchange.body))
@@ -194,6 +203,26 @@ class _Comparison:
 
 def _ends(turn: int, trace: Trace, kind: str) -> str:
     return f"after turn {turn}, {trace.name} ends; the other goes on with a {kind}"
+
+
+def _end(exchange: Exchange) -> float:
+    return exchange.response.seq if exchange.response else math.inf
+
+
+def _overlaps(trace: Trace) -> bool:
+    return any(b.request.seq < _end(a) for a, b in pairwise(trace.exchanges.values()))
+
+
+def _has_swap(pairs: list[tuple[list[Exchange], list[Exchange]]]) -> bool:
+    """Whether one thread was over before another began, and in the new trace the reverse."""
+    ended = sorted((max(map(_end, was)), now[0].request.seq) for was, now in pairs)[::-1]
+    last_start = -1  # in the new trace, of those that have ended in the old
+    for was, now in sorted(pairs, key=lambda pair: pair[0][0].request.seq):
+        while ended and ended[-1][0] < was[0].request.seq:
+            last_start = max(last_start, ended.pop()[1])
+        if max(map(_end, now)) < last_start:
+            return True
+    return False
 
 
 def _threads(trace: Trace) -> list[list[Exchange]]:
