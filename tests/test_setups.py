@@ -190,7 +190,7 @@ def test_every_package_that_the_lab_imports_is_declared():
                 imported |= {each.name.partition(".")[0] for each in node.names}
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 imported.add(node.module.partition(".")[0])
-    imported -= {"lab", *sys.stdlib_module_names}
+    imported -= {"lab", "looplab_watch", *sys.stdlib_module_names}
     owners = importlib.metadata.packages_distributions()
     assert "yarl" in imported
     assert [

@@ -210,6 +210,7 @@ class Variations(NamedTuple):
     frames: Callable[[list[Object]], list[bytes]]  # from a stream's events
     reasons: Callable[[Request], bool]  # whether the model may reason before this reply
     released: Mapping[str, str] = {}  # the senders of variations that are rendered as quirks
+    wrap: Callable[[bytes], bytes] | None = None  # each frame, where a cloud has its own framing
 
     def named(self, names: Container[str]) -> list[Variation]:
         """In the order of the rows, since a later one may rely on what an earlier one leaves."""

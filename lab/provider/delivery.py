@@ -123,9 +123,11 @@ def _streamed(
 
 
 def _varied(dialect: Dialect, frames: list[bytes], rows: list[Variation]) -> list[bytes]:
+    events = dialect.framing.events(frames)[0]
     for edit in (row.events for row in rows if row.events):
-        edit(events := dialect.framing.events(frames)[0])
-        frames = dialect.variations.frames(events)
-    for change in (row.frame for row in rows if row.frame):
+        edit(events)
+        events = jsontext.as_objects(jsontext.loads(jsontext.encode(events)))  # with nothing shared
+    frames = dialect.variations.frames(events)
+    for change in filter(None, [*(row.frame for row in rows), dialect.variations.wrap]):
         frames = list(map(change, frames))
     return frames

@@ -210,3 +210,17 @@ def test_the_model_makes_no_mistake_that_the_request_rules_out(testbed, url, kin
     testbed.serve({"turns": [{"call": dict([A])}]}, f"all:{kind}")
     text, calls = Sdk(url, "chat", **asked).ask()
     assert (text, [each[1:] for each in calls]) == ("", [A])
+
+
+@pytest.mark.parametrize("kind", [kind for name, kind in ROWS if name == "messages"])
+def test_claude_on_bedrock_has_the_variations_of_messages(testbed, requests, kind):
+    def on_bedrock(body):
+        own = {key: value for key, value in body.items() if key not in ("model", "stream")}
+        return own | {"anthropic_version": "bedrock-2023-05-31"}
+
+    path = "/model/anthropic.claude-sonnet-4-5/invoke-with-response-stream"
+    scope = replayed(
+        testbed, [(path, on_bedrock(e)) for _, e in requests["messages", True]], f"all:{kind}"
+    )
+    assert read_by_the_lab(scope) == (CALLS, "", ANSWER)
+    assert kind in [each.fault for each in scope.trace().exchanges.values()]

@@ -10,9 +10,13 @@ from lab.plumbing.jsontext import Object
 _PING = eventstream.chunk(b'{"type":"ping"}')
 
 
+def _wrapped(frame: bytes) -> bytes:
+    return eventstream.chunk(sse.payload(frame))
+
+
 def _render_stream(request: Request, stamped: StampedReply, split: Split) -> Stream:
     frames, ending = (
-        [eventstream.chunk(sse.payload(frame)) for frame in part]
+        list(map(_wrapped, part))
         for part in messages.DIALECT.render_stream(request, stamped, split)[:2]
     )
     return Stream(frames, ending)
@@ -27,6 +31,7 @@ DIALECT = dataclasses.replace(
     messages.DIALECT,
     render_stream=_render_stream,
     framing=dataclasses.replace(eventstream.FRAMING, keep_alives=(b"", _PING)),
+    variations=messages.DIALECT.variations._replace(wrap=_wrapped),
     id_header="x-amzn-requestid",
     statuses=render.STATUSES,
     render_error=render.render_error,
