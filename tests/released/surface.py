@@ -111,6 +111,8 @@ def lost(old, new, path=""):
         yield from lost(dict(enumerate(old)), dict(enumerate(new)), path)
     elif isinstance(old, dict):
         for key in old:
+            if key == "default" and not old[key] and new.get("many"):
+                continue  # a flag that can now be repeated is still empty by default
             if key not in new:
                 yield f"{path}/{key} is gone"
             else:
@@ -119,5 +121,11 @@ def lost(old, new, path=""):
             yield from (
                 f"{path}/{k} is required" for k in new if k not in old and new[k]["required"]
             )
-    elif old != new and not (path.endswith("/required") and old):
+    elif path.endswith("/shown") and str(new).replace("[", "").replace("]", "") == old:
+        return  # it has become optional
+    elif (
+        old != new
+        and not (path.endswith("/required") and old)
+        and not (path.endswith("/many") and new)
+    ):
         yield f"{path} was {old!r}, and is {new!r}"
