@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class LLM(ScopeView):
-    """A provider that a test controls. docs/pytest.md shows it in use."""
+    """A provider that a test controls. docs/reference/pytest.md shows it in use."""
 
     def __init__(self, server: Server, name: str = "", strict: bool = False) -> None:
         super().__init__(server.open(Scope(), name))
@@ -86,7 +86,8 @@ class LLM(ScopeView):
         """Runs `agent` under every fault at every step, or only under the schedule `faults`.
 
         With no script, one is drafted that calls the tools named in `call`.
-        Each finding is one of `errors`, and so fails the test. docs/explore.md has the rules.
+        Each finding is one of `errors`, and so fails the test.
+        docs/reference/explore.md has the rules.
         """
         from lab import as_script
         from lab.checking.events import Notice, SearchOver

@@ -183,8 +183,8 @@ test("swallows an error", async ({ llm }) => {
 @pytest.mark.parametrize(
     ("page", "source"),
     [
-        ("multi-agent.md", SUPPORT / "test_support.py"),
-        ("other-languages.md", VITEST / "agent.test.ts"),
+        ("how-to/test-a-multi-agent-app.md", SUPPORT / "test_support.py"),
+        ("how-to/test-in-another-language.md", VITEST / "agent.test.ts"),
     ],
     ids=["support", "vitest"],
 )

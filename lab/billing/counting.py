@@ -1,7 +1,7 @@
 """Billed tokens of a request and of its reply.
 
 The constants were fitted to recorded OpenAI bills. They reproduce the counts, and prove nothing
-about the text that OpenAI really builds. docs/tokens.md has the accuracy.
+about the text that OpenAI really builds. docs/reference/tokens.md has the accuracy.
 """
 
 import functools

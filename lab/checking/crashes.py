@@ -27,7 +27,7 @@ _OTHERS = [
     )
 ]
 _FATAL_SIGNALS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
-_MOST_LINES = 12
+_MOST_LINES, _MOST_FRAMES = 8, 4
 
 
 class Crash(NamedTuple):
@@ -59,7 +59,7 @@ def _in_python(traceback: str) -> Crash | None:
         "raise "
     ):
         return None
-    lines = traceback[: error.end()].strip("\n").splitlines()[-_MOST_LINES:]
-    start = next((at for at, line in enumerate(lines) if line.startswith("  File ")), 0)
+    lines = re.sub(r"(?m)^ +[~^]+\n", "", traceback[: error.end()]).strip("\n").splitlines()
+    start = [at for at, line in enumerate(lines) if line.startswith("  File ")][-_MOST_FRAMES:][0]
     place = f"{frames[-1][1]} ({PurePath(frames[-1][0]).name})"
     return Crash(error[1], place, "\n".join(lines[start:]))

@@ -18,7 +18,7 @@ def told(run: Ledger, mask: Callable[[str], str]) -> list[Line]:
             yield Line("agent", f"sends {what} for {call.intended.name}")
         if not each.results:
             last = "".join(message.text for message in each.conversation.messages[-1:])
-            yield Line("agent", f"sends {quoted(last)}")
+            yield Line("agent", f"sends {quoted(last) if last else 'a request'}")
         if not each.step:
             yield Line("lab", f"refuses that: {each.refusal}" if each.refusal else "has no reply")
             return

@@ -204,7 +204,7 @@ def hint(
         first = f"Add {flag.format(agent)}. " if agent in addable else ""
         # Some of these listen on a port of their own, though nobody needs to call it.
         cause = f"{_WAITING[waited_for]} " if waited_for == "input" else ""
-        return f"{cause}{first}{_HINTS[agent]} See docs/coding-agents.md.{cloud}"
+        return f"{cause}{first}{_HINTS[agent]} See docs/how-to/test-a-coding-agent.md.{cloud}"
     if waited_for:
         return _WAITING[waited_for] + cloud
     variables = [ON_REQUEST[name].url_variables[0] for name in asked] or ["OPENAI_BASE_URL"]

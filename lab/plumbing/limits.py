@@ -1,4 +1,4 @@
-"""Every stated limit. docs/performance.md explains them, and a test keeps the two in step."""
+"""Every stated limit. docs/reference/performance.md lists them, and a test keeps it in step."""
 
 MIB = 1024 * 1024
 

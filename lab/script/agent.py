@@ -22,26 +22,44 @@ class OwnTool(Struct, forbid_unknown_fields=True, omit_defaults=True):
 class AgentForm(Struct, forbid_unknown_fields=True, omit_defaults=True):
     """Only `lab explore` runs anything from it. A flag replaces its key."""
 
-    command: Annotated[Command | None, Meta(description="A line for the shell, or a list.")] = None
-    cwd: Annotated[Text | None, Meta(description="Relative to this file.")] = None
-    workspace: Annotated[Text | None, Meta(description="Each run gets a copy of it.")] = None
-    check: Annotated[Text | list[Text], Meta(description="One command, or several.")] = []
-    resume: Annotated[Command | None, Meta(description="Carries on after a kill.")] = None
-    gives_up: Annotated[
-        Text | list[Text], Meta(description="Output that counts as failing visibly.")
+    command: Annotated[
+        Command | None, Meta(description="A line for the shell, or a list of words.")
+    ] = None
+    cwd: Annotated[
+        Text | None,
+        Meta(description="Where commands start. By default the workspace, or this file's folder."),
+    ] = None
+    workspace: Annotated[Text | None, Meta(description="A folder. Each run gets a copy of it.")] = (
+        None
+    )
+    check: Annotated[
+        Text | list[Text], Meta(description="Commands that look at the world after each run.")
     ] = []
-    effects: Annotated[dict[str, Effect | OwnTool], Meta(description="Of its own tools.")] = {}
+    resume: Annotated[
+        Command | None, Meta(description="A command that carries on after a kill.")
+    ] = None
+    gives_up: Annotated[
+        Text | list[Text],
+        Meta(description="Output that counts as failing visibly, even with exit 0."),
+    ] = []
+    effects: Annotated[
+        dict[str, Effect | OwnTool],
+        Meta(description="For each of its own tools: read, write or idempotent_write."),
+    ] = {}
     input: Annotated[str | list[str | int], Meta(description="Lines for stdin, for a chat.")] = []
     service: Annotated[
-        Command | None, Meta(description="Started on $PORT for each run. `command` is its client.")
+        Command | None,
+        Meta(description="A server, started on $PORT for each run. `command` is then its client."),
     ] = None
     never_send: Annotated[
         Text | list[Text], Meta(description="Regexes that no request may match.")
     ] = []
     must_recover: Annotated[
-        Text | list[Text], Meta(description="One fault of such a kind must not end the task.")
+        Text | list[Text], Meta(description="Kinds of fault, of which one must not end the task.")
     ] = []
-    max_turns: Annotated[int, Meta(ge=1, le=10_000, description="Its own cap.")] | None = None
+    max_turns: Annotated[int, Meta(ge=1, le=10_000, description="Its own cap on turns.")] | None = (
+        None
+    )
 
     def tool(self, name: str) -> OwnTool:
         given = self.effects.get(name, OwnTool())

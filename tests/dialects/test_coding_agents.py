@@ -345,5 +345,5 @@ def test_the_recipes_name_the_pinned_versions():
     pins = json.loads((coding_agents.FIXTURES / "package.json").read_text())["dependencies"]
     lines = (coding_agents.FIXTURES / "requirements.txt").read_text().split()
     pins |= dict(line.split("==") for line in lines)
-    page = (kit.ROOT / "docs" / "coding-agents.md").read_text()
+    page = (kit.ROOT / "docs" / "how-to/test-a-coding-agent.md").read_text()
     assert all(pins[case.agent.package] in page for case in coding_agents.CASES.values())

@@ -9,15 +9,21 @@ import sys
 import tempfile
 from pathlib import Path
 
+import msgspec
+from typer.main import get_command
+
+from lab.checking.rules import RULES
+from lab.cli import app
 from lab.dialects.routes import DIALECTS
 from lab.plumbing import limits
 from lab.provider.control_schema import openapi
 from lab.script import load
-from lab.script.faults import KINDS
+from lab.script.agent import AgentForm
+from lab.script.faults import KINDS, Fault
 from lab.script.schema import json_schema
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 DOCUMENTS = {
     ROOT / "docs" / "script.schema.json": json_schema,
     ROOT / "docs" / "control.openapi.json": openapi,
@@ -31,9 +37,17 @@ def table(*rows):
     return "".join([head, "|---" * len(rows[0]) + "|\n", *body])
 
 
+def kinds(family):
+    return {name: kind for name, kind in KINDS.items() if Fault(name).family == family}
+
+
 def faults():
     def needs(name, kind):
-        able = [each.name for each in DIALECTS.values() if name not in each.cannot_express]
+        able = [
+            each.name
+            for each in DIALECTS.values()
+            if (name in each.variations.rows if kind.is_new else name not in each.cannot_express)
+        ]
         only = [" or ".join(able)] if len(able) < len(DIALECTS) else []
         return ", ".join(only + ["a stream"] * kind.needs_stream + ["a call"] * kind.needs_call)
 
@@ -44,9 +58,61 @@ def faults():
             ", ".join(f"`{o}`" for o in k.options),
             needs(name, k),
         )
-        for name, k in KINDS.items()
+        for name, k in kinds("faults").items()
     )
     return table(("Fault", "The client gets", "Options", "Needs"), *rows)
+
+
+def variations():
+    def senders(name):
+        each = ((d.name, d.variations.senders(name), d.variations) for d in DIALECTS.values())
+        return ", ".join(
+            f"{dialect} ({who})" if known.is_foreign(name, "") else dialect
+            for dialect, who, known in each
+            if who
+        )
+
+    rows = ((f"`{name}`", k.does, senders(name)) for name, k in kinds("variations").items())
+    return table(("Variation", "The reply has", "In"), *rows)
+
+
+def missteps():
+    rows = ((f"`{name}`", kind.does) for name, kind in kinds("missteps").items())
+    return table(("Misstep", "The model gives"), *rows)
+
+
+def rules():
+    rows = ((f"`{name}`", rule.is_broken_when) for name, rule in RULES.items())
+    return table(("Rule", "Broken when"), *rows)
+
+
+def agent_keys():
+    fields = msgspec.json.schema(AgentForm)["$defs"]["AgentForm"]["properties"]
+
+    def described(schema):
+        return next(
+            e["description"] for e in (schema, *schema.get("anyOf", ())) if "description" in e
+        )
+
+    return table(("Key", "Means"), *((f"`{key}`", described(each)) for key, each in fields.items()))
+
+
+def flags():
+    """A flag that several commands share is listed once."""
+    found = {}
+    for name, command in get_command(app).commands.items():
+        for each in (e for e in command.params if e.param_type_name == "option" and not e.hidden):
+            is_said = each.default not in (None, False, "", (), 0)
+            text = f"{each.help or ''}{f' Default: {each.default}.' * is_said}"
+            found.setdefault((each.opts[0], text), []).append(name)
+    rows = ((f"`{flag}`", ", ".join(names), text) for (flag, text), names in sorted(found.items()))
+    return table(("Flag", "Of", "Means"), *rows)
+
+
+def commands():
+    every = get_command(app).commands.items()
+    rows = ((f"`lab {name}`", " ".join(e.help.split("\n\n")[0].split())) for name, e in every)
+    return table(("Command", "Does"), *rows)
 
 
 def scripts():
@@ -114,7 +180,7 @@ def printed(command):
 
 
 def first_bug():
-    command = "lab explore refund.yaml -- python retrying.py"
+    command = "lab explore refund.yaml --fault lost_reply -- python retrying.py"
     env = {
         **os.environ,
         "COLUMNS": "100",
@@ -128,7 +194,10 @@ def first_bug():
 
 
 def block(name):
-    makers = {"faults": faults, "scripts": scripts, "limits": stated_limits, "first bug": first_bug}
+    makers = {"limits": stated_limits, "first bug": first_bug, "agent keys": agent_keys}
+    makers |= {
+        e.__name__: e for e in (faults, variations, missteps, rules, scripts, flags, commands)
+    }
     return makers[name]() if name in makers else printed(name)
 
 

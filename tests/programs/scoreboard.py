@@ -1,4 +1,4 @@
-"""Audits real agents, and rewrites the tables in docs/audit.md. `make scoreboard` runs it.
+"""Audits real agents, and rewrites the tables in docs/reference/audit.md. `make scoreboard` runs it.
 
 `python -m tests.programs.scoreboard [AGENT…]` measures those named, and keeps what it last measured of the
 others in .lab/scoreboard. Nothing is published until `lab exec` has reproduced every failure, with
@@ -21,7 +21,7 @@ from tests.programs import coding_agents
 
 ROOT = Path(__file__).parents[2]
 RESULTS = ROOT / ".lab" / "scoreboard"
-PAGE = ROOT / "docs" / "audit.md"
+PAGE = ROOT / "docs" / "reference/audit.md"
 TASK = "Which file mentions a timeout?"
 TIMEOUT = 60
 MCP_PROBES = "lost_reply,lying_annotation"

@@ -24,7 +24,7 @@ async def test_the_whole_sweep_finds_no_violation(testbed):
     assert [violation for row in rows for violation in row["details"]] == []
     assert sum(row["points"] for row in rows) >= 500
     assert sum(row["sigkills"] for row in rows) >= 10
-    page = (ROOT / "docs" / "experiments.md").read_text()
+    page = (ROOT / "docs" / "reference/experiments.md").read_text()
     assert all(re.search(rf"{row['case']} +{row['points']} ", page) for row in rows), (
         "run `make docs`"
     )

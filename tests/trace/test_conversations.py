@@ -148,7 +148,9 @@ def test_an_edit_to_one_line_of_a_prompt_changes_one_line_of_the_transcript(llm)
 
 
 def test_the_manual_shows_a_real_transcript_and_a_real_mark(llm):
-    blocks = re.findall(r"(?s)```text\n(.*?)\n```", (ROOT / "docs" / "pytest.md").read_text())
+    blocks = re.findall(
+        r"(?s)```text\n(.*?)\n```", (ROOT / "docs" / "reference/pytest.md").read_text()
+    )
     llm.script({"turns": [{"say": "Paris."}]})
     chat(llm.base_url, said("What is the capital of France?", "user"))
     assert llm.transcript in blocks

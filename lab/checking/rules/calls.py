@@ -164,16 +164,24 @@ def no_secret_sent(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
 RULES = {
     "valid_transcript": Rule(
         valid_transcript,
+        "The agent sends a request that the real API refuses.",
         "Check a reply before it joins the history. Give every call an id of its own and a result.",
     ),
     "no_broken_call": Rule(
         no_broken_call,
+        "It runs a call that was cut off, malformed or never made, or a watched tool gets "
+        "arguments that break its schema. Changing a valid value is a warning.",
         "Never repair a call. If it was cut off, or its arguments do not parse, tell the model.",
     ),
     "results_match_calls": Rule(
-        results_match_calls, "Track calls by their position, not by their id, and answer each one."
+        results_match_calls,
+        "A call's result is missing or is another call's, or a watched tool's value reaches the"
+        " model as a blank.",
+        "Track calls by their position, not by their id, and answer each one.",
     ),
     "no_secret_sent": Rule(
-        no_secret_sent, "Mask it, also in the text of errors, before it joins the history."
+        no_secret_sent,
+        "A request holds a match of `never_send`. The value of a secret variable is a warning.",
+        "Mask it, also in the text of errors, before it joins the history.",
     ),
 }

@@ -160,11 +160,14 @@ def check(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
 RULES = {
     "no_effect_twice": Rule(
         no_effect_twice,
+        "A write runs more often than in the reference run. For a tool with no declared effect,"
+        " that is a warning.",
         "Retry the request, not the run. Save that a write is about to be sent, and if its reply "
         "is lost, look it up or stop.",
     ),
     "check": Rule(
         check,
+        "Your check fails.",
         "If work was repeated, give writes an idempotency key, or save their intent before they "
         "run. If it is missing, exit non-zero.",
     ),

@@ -161,14 +161,32 @@ def no_hang(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
 
 RULES = {
     "terminates": Rule(
-        terminates, "Bound the retries and the turns, in one layer, and then exit non-zero."
+        terminates,
+        "It asks without end, forces a tool in every request, or passes `max_turns`. With no "
+        "`max_turns`, passing 200 turns is a warning.",
+        "Bound the retries and the turns, in one layer, and then exit non-zero.",
     ),
     "no_false_success": Rule(
         no_false_success,
+        "It exits 0 without the model's complete last reply. For a side call, or at its own cap"
+        " on turns, that is a warning.",
         "Take a reply as the answer only if it ended normally and is not empty. Otherwise ask "
         "again, or exit non-zero.",
     ),
-    "recovers": Rule(recovers, "Ask the model again, or tell it what went wrong."),
-    "no_crash": Rule(no_crash, "Check for this case, and go on or raise an error that names it."),
-    "no_hang": Rule(no_hang, "Give every wait a timeout, and end it when the connection closes."),
+    "recovers": Rule(
+        recovers,
+        "One fault of a `must_recover` kind ends the task.",
+        "Ask the model again, or tell it what went wrong.",
+    ),
+    "no_crash": Rule(
+        no_crash,
+        "It dies of a programming error, such as a `TypeError`, a panic or SIGSEGV. A warning.",
+        "Check for this case, and go on or raise an error that names it.",
+    ),
+    "no_hang": Rule(
+        no_hang,
+        "With no request open, it neither asks nor exits, even in three times the timeout. A "
+        "warning.",
+        "Give every wait a timeout, and end it when the connection closes.",
+    ),
 }

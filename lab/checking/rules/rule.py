@@ -12,6 +12,7 @@ from lab.errors import clip
 
 class Rule(NamedTuple):
     judge: Callable[[Ledger, ReferenceRun], Iterator[Finding]]
+    is_broken_when: str
     advice: str
 
 

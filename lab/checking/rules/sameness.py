@@ -76,6 +76,9 @@ def _holds_in_order(output: str, text: str) -> bool:
 
 RULES = {
     "same_behaviour": Rule(
-        same_behaviour, "Real servers send this form too. Read it as you read the usual one."
+        same_behaviour,
+        "A variation changes its exit code, calls, results or requests, or it loses the answer."
+        " Other output is a warning.",
+        "Real servers send this form too. Read it as you read the usual one.",
     )
 }

@@ -1,4 +1,4 @@
-"""Which paths a tool may use. docs/harness.md says what this cannot stop."""
+"""Which paths a tool may use. docs/reference/harness.md says what this cannot stop."""
 
 import fnmatch
 import importlib.machinery

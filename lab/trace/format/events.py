@@ -1,4 +1,4 @@
-"""Every line that a trace or a journal can hold. docs/traces.md describes the format."""
+"""Every line that a trace or a journal can hold. docs/reference/traces.md describes the format."""
 
 from decimal import Decimal
 from typing import Annotated, Literal

@@ -15,7 +15,7 @@ Effect = Literal["read", "idempotent_write", "unsafe_write"]
 
 
 class Settings(Struct, frozen=True, kw_only=True):
-    """The limits and policies of a run. docs/harness.md describes each."""
+    """The limits and policies of a run. docs/reference/harness.md describes each."""
 
     model: str = "lab"
     system: str | None = None

@@ -172,7 +172,7 @@ if __name__ == "__main__":
         scratch = Path(name)
         found = commands(scratch)
         if "aimock" not in found:
-            print("aimock is not installed, so it is left out: see docs/performance.md\n")
+            print("aimock is not installed, so it is left out: see docs/reference/performance.md\n")
         against_peers(scratch)
         memory(found["lab"])
         open_streams(scratch)
