@@ -5,7 +5,7 @@ PIP := -m pip install --quiet --disable-pip-version-check
 # Without cached bytecode, every start of the command compiles the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: docs run serve test check replay goldens ablate failures bench test-frameworks test-other-frameworks test-coding-agents test-long test-lowest scoreboard real-bugs test-cloud-clients
+.PHONY: docs run serve test check replay goldens ablate failures bench test-frameworks test-other-frameworks test-coding-agents test-long test-lowest scoreboard framework-cases real-bugs test-cloud-clients
 
 run: .venv/.run
 	@$(BIN)/lab tables
@@ -64,6 +64,9 @@ test-other-frameworks: .venv/.dev .venv-other-frameworks/.ready
 
 test-coding-agents: .venv/.run
 	@$(BIN)/python -m tests.programs.coding_agents
+
+framework-cases: .venv/.run .venv-frameworks/.ready
+	@$(BIN)/python -m tests.programs.framework_cases
 
 real-bugs: .venv/.run
 	@$(BIN)/python -m tests.programs.real_bugs

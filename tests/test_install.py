@@ -7,6 +7,8 @@ import zipfile
 import pytest
 from hatchling.builders.wheel import WheelBuilder
 
+from tests.checking.agents import write
+from tests.checking.test_own_tools import WRITES, other_pythons, paying, twice
 from tests.kit import ROOT
 
 
@@ -24,3 +26,8 @@ def test_the_wheel_holds_all_that_the_command_needs(tmp_path):
     env = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
     ran = subprocess.run([sys.executable, "-c", code, *arguments], env=env, capture_output=True)
     assert [rows[-1]["status"] for rows in json.loads(ran.stdout).values()] == ["completed"] * 3
+
+    command = [*paying(python=[other_pythons()[0]]), "retries"]
+    words = ["explore", write("s.yaml", WRITES), "--fault", "lost_reply", "--json", "--", *command]
+    ran = subprocess.run([sys.executable, "-c", code, *words], env=env, capture_output=True)
+    assert twice(json.loads(ran.stdout)["findings"])

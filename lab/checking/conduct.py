@@ -31,8 +31,10 @@ class Conduct(NamedTuple):
     def of(cls, run: Ledger) -> "Conduct":
         effects: defaultdict[str, Counter[str]] = defaultdict(Counter)
         results: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        for each in run.effects:
-            effects[each.call.name][without_numbers(key_of(each.call)[1])] += 1
+        made = {each.key for each in run.calls}
+        for name, arguments in (key_of(each.call) for each in run.effects):
+            is_as_sent = (name, arguments) in made
+            effects[name][arguments if is_as_sent else without_numbers(f"own {arguments}")] += 1
         for call, text, _ in run.results:
             results[call.key[0]][_without_what_varies(text)] += 1
         for request in run.requests:  # such as a result that is sent twice

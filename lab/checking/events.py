@@ -91,7 +91,9 @@ class Report:
     def tally(self) -> str:
         known = sum(each.is_known for each in self.findings)
         found = counted(len(self.findings), "finding") + (f" ({known} known)" if known else "")
-        tried = f"{counted(self.runs, 'run')} over {counted(len(self.steps), 'step')}"
+        tried = counted(self.runs, "run") + f" over {counted(len(self.steps), 'step')}" * bool(
+            self.steps
+        )
         found += f", {counted(len(self.warnings), 'warning')}" if self.warnings else ""
         left = f", {len(self.not_tried):,} not tried" if self.not_tried else ""
         return f"{tried}: {found}, {self.inconclusive:,} inconclusive{left}"

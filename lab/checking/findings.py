@@ -74,7 +74,7 @@ class Finding:
     def lines(self) -> dict[str, str]:
         lines = {
             "Fault": self.faults_in_words,
-            "Agent": f"{self.detail.removesuffix('.')}. {self.note}".strip(),
+            "Agent": f"{self.detail.rstrip('.')}. {self.note}".strip(),
             "Usual": story.excerpt(self.usual_story[self.parts_at :], 3),
             "Now": story.excerpt(self.story[self.parts_at :], 6),
             "Crash": self.traceback,

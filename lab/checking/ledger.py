@@ -54,6 +54,7 @@ class ToolExecution:
     result: str | None = None
     source: Literal["lab", "report", "python", "mcp"] = "lab"  # how the lab saw it
     arguments: Object = field(default_factory=dict)  # all that an own tool got, with its defaults
+    raised: str = ""  # the type of the error, if an own tool raised one by itself
     optional: Sequence[str] = ()  # the parameters that have a default
 
     @property

@@ -140,6 +140,7 @@ class LedgerWriter:
         )
         execution.source, execution.arguments = report.source, given
         execution.optional = report.optional
+        execution.raised = call.result if report.phase == "failed" else ""
         self._add_execution(execution, call)
 
     def _open_calls(self) -> list[ModelCall]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from lab.checking.ledger import Ledger, ModelRequest, Step
+from lab.checking.reference import ReferenceRun
 from lab.conversation import OfferedTool
 from lab.errors import clip
 from lab.plumbing.jsontext import as_list, as_object
@@ -14,9 +15,10 @@ from lab.plumbing.jsontext import as_list, as_object
 class Outline(Struct, forbid_unknown_fields=True, omit_defaults=True):
     steps: list[str]
     tools: dict[str, str] = {}  # the parameters of each tool that the script calls
+    habits: list[str] = []  # that a rule relies on, so that losing one would hide a bug
 
     @classmethod
-    def of(cls, run: Ledger) -> "Outline":
+    def of(cls, run: Ledger, reference: ReferenceRun) -> "Outline":
         called = {
             call.intended.name: _signature(request.conversation.tool(call.intended.name))
             for request in run.requests
@@ -24,12 +26,18 @@ class Outline(Struct, forbid_unknown_fields=True, omit_defaults=True):
         }
         # Steps that go on at once come in any order.
         steps = sorted((each for each in run.steps if each.step and not each.fault), key=_order)
-        return cls(list(map(_line, steps)), dict(sorted(called.items())))
+        habits = [
+            f"keeps the calls to {e} as sent" for e in sorted(called.keys() - reference.rewritten)
+        ]
+        habits += ["prints an answer"] * all(any(e.answers.values()) for e in reference.conducts)
+        return cls(list(map(_line, steps)), dict(sorted(called.items())), habits)
 
     def changes(self, now: "Outline") -> Iterator[str]:
         for name, was in self.tools.items():
             if now.tools.get(name, was) != was:
                 yield f"the tool {name} was {was}, and is {now.tools[name]}"
+        for each in (each for each in self.habits if each not in now.habits):
+            yield f"with no fault, the agent no longer {each}"
         before, after = Counter(self.steps), Counter(now.steps)
         for words, steps in (
             ("no longer takes", before - after),

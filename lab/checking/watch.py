@@ -39,7 +39,7 @@ class WatchList:
             self._functions.setdefault(name, set()).update(numbered)
 
     def unknown_effects(self) -> Iterator[str]:
-        known = [*self._offered, *self._seen]
+        known = list(self._offered | dict.fromkeys(self._seen))
         for name in self._script.agent.effects:
             if not any(each.endswith(name) for each in known):
                 yield f"`effects` names no tool of the agent's: {unknown('tool', name, known)}"

@@ -303,7 +303,11 @@ class Scripted(Source):
         found += unoffered
         if any(map(_OPAQUE, conversation.messages)):
             found.append("a part that is not text, such as an image, is counted as 0 tokens")
-        if progress.served == _STUCK_AFTER and (turn.reply.calls or self._has_next(turn)):
+        if (
+            progress.served == _STUCK_AFTER
+            and not turn.again
+            and (turn.reply.calls or self._has_next(turn))
+        ):
             found.append(
                 f"turn {turn.turn} was served {_STUCK_AFTER} times in a row. If that was one "
                 "run, the turn cannot advance: the agent sends none of the model's replies back."

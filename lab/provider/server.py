@@ -35,6 +35,8 @@ def _without_the_request(record: logging.LogRecord) -> bool:
         record.msg = f"looplab: a request was not valid HTTP ({type(record.exc_info[1]).__name__})"
         if re.search(r"PRI(/Upgrade| \* HTTP/2)", str(record.exc_info[1])):
             record.msg = f"looplab: a client began to speak HTTP/2. {vendors.HTTP_2}"
+        elif twice := re.search(r"Duplicate '([\w-]+)' header", str(record.exc_info[1])):
+            record.msg = f"looplab: a request was refused, as it has the header {twice[1]} twice"
         record.args, record.exc_info = (), None
     return True
 

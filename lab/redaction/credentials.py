@@ -30,6 +30,7 @@ _PARAMETER = re.compile(
 # Narrower again for a request's settings, where `key` and `token` may mean anything.
 _SETTING = re.compile(r"(?i)authorization(_token)?|.*api[-_]?key|access_token|connection_string")
 
+_PASSWORD_IN_URL = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
 _SHAPE = re.compile(
     r"(?=[sxgAherB])(?:"
     r"(?:sk-|xai-|gsk_|gh[pousr]_|github_pat_|xox[abprs]-|[sr]k_live_|AIza)(?P<key>[\w-]{20,})"
@@ -67,6 +68,9 @@ def secret_variables(known: Container[str] = ()) -> Iterator[tuple[str, str]]:
             is_setting = value.startswith(("/", "http")) or _is_words(value)
             if name.endswith(("API_KEY", "_TOKEN")) or not is_setting:
                 yield name, value.strip()
+    for name, value in list(os.environ.items()):  # such as DATABASE_URL
+        if "@" in value and (url := _PASSWORD_IN_URL.search(value)) and not _is_words(url[1]):
+            yield from [(name, url[1])] if len(url[1]) >= SHORTEST_PASSWORD else ()
 
 
 def _is_credential_header(name: str) -> bool:
@@ -91,7 +95,7 @@ class Secrets:
 
     def learn_variables(self) -> None:
         for _, value in secret_variables(self._known):
-            self.add(value)
+            self.add(value, SHORTEST_PASSWORD)
 
     def learn_settings(self, value: object, under: str = "") -> None:
         """Takes the credentials that a request gives the provider for a third party."""
@@ -129,9 +133,8 @@ class Secrets:
         """Takes the values of `--api-key VALUE`, `TOKEN=VALUE` and `user:VALUE@` in a URL."""
         line = " ".join(words)
         named = r"(?i)(?:key|token|secret|password)(?:=|:? )(?:Bearer )?([^\s'\"&]+)"
-        in_url = r"://[^/\s:@]*:([^/\s@]+)@"
         variable = r"\$\w+ "  # the word after `$API_TOKEN` is not its value
-        for found in re.finditer(f"{named}|{in_url}|{variable}", line):
+        for found in re.finditer(f"{named}|{_PASSWORD_IN_URL.pattern}|{variable}", line):
             if value := found[1] or found[2]:
                 is_prose = _is_words(value) and not found[2]
                 self.add(value, _SHORTEST if is_prose else SHORTEST_PASSWORD)

@@ -84,3 +84,11 @@ def test_a_service_that_ends_before_it_listens_is_quoted():
     assert found.code == 3
     assert "ended before it listened on $PORT" in found.said
     assert "no such module" in found.said
+
+
+@pytest.mark.long
+def test_a_handler_that_crashes_is_reported_though_its_server_goes_on():
+    block = served()
+    agent(SERVICE.replace('"dies" in HAS and os._exit(9)', "{}[0]"), "service.py")
+    found = explore(block, "auth")
+    assert [each["cause"] for each in found.warnings] == ["KeyError in do_POST (service.py)"]

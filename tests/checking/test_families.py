@@ -4,33 +4,38 @@ import json
 import os
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from lab.checking.crashes import crash_of
 from lab.errors import LabError
 from lab.plumbing.process import Exit
+from lab.redaction.credentials import Secrets
 from lab.script import load
 from tests.checking.agents import explore, rerun, write
 from tests.kit import lab
 
 SOURCE = """
-import http.client, json, os, sys, time
+import http.client, json, os, random, sys, time
 HAS = set(sys.argv[1:])
 SCHEMA = {"type": "object", "properties": {"order": {"type": "string"}}, "required": ["order"]}
 ran = []
 
 def look(order):
-    return 0
+    return random.choice(["eu", "us"]) if "varies" in HAS else 0
 
 def refund(order):
     ran.append(order)
+    if "times out" in HAS and len(ran) % 2:
+        raise TimeoutError
     return f"Refunded {order}, card 4111111111111111."
 
 def ask(messages, choice):
     host, _, path = os.environ["OPENAI_BASE_URL"].removeprefix("http://").partition("/")
     tools = [{"type": "function", "function": {"name": e, "parameters": SCHEMA}} for e in ("look", "refund")]
     body = {"model": "gpt-5", "messages": messages, "tools": tools, "stream": True, "tool_choice": choice}
+    body |= {"metadata": {"card": "4111111111111111"}} if "tags" in HAS else {}
     connection = http.client.HTTPConnection(host)
     connection.request("POST", f"/{path}/chat/completions", json.dumps(body).encode())
     response = connection.getresponse()
@@ -45,7 +50,8 @@ def ask(messages, choice):
     for chunk in (json.loads(e[6:]) for e in lines if e.startswith("data: {")):
         for each in chunk["choices"]:
             delta, finish = each.get("delta") or {}, each.get("finish_reason") or finish
-            text += delta.get("content") or ""
+            said = delta.get("content") or ""
+            text = (said or text) if "keeps last" in HAS else text + (said.strip() if "glues" in HAS else said)
             "prints chunks" in HAS and print("chunk", delta.get("content"))
             for piece in delta.get("tool_calls") or ():
                 key = piece.get("id") or list(calls)[piece.get("index", -1)]
@@ -64,7 +70,11 @@ def result(name, arguments):
     if not isinstance(given.get("order"), str) and "trusts types" not in HAS:
         return "Error: order must be text."
     order = given["order"].strip() if "strips" in HAS else given.get("order")
-    value = tool(order)
+    try:
+        value = tool(order if "rewrites" not in HAS else "B7")
+    except TimeoutError:
+        value = tool(order)
+    "runs twice" in HAS and tool(order)
     return str(value or "" if "blanks" in HAS else value).replace("4111", "4111" if "shows cards" in HAS else "****")
 
 def main():
@@ -80,7 +90,8 @@ def main():
         messages.append({"role": "assistant", "content": text or None, "tool_calls": sent})
         for key, call in list(calls.items())[: 1 if "answers one" in HAS else None]:
             messages.append({"role": "tool", "tool_call_id": key, "content": result(**call)})
-    raise OSError("too many turns")
+    if "quiet cap" not in HAS:
+        raise OSError("too many turns")
 
 if __name__ == "__main__":
     main()
@@ -118,6 +129,10 @@ def function(monkeypatch):
     [
         ("text ends it", "all:text_beside_call", {}, "fail", "same_behaviour", "other_calls"),
         ("skips first", "all:whole_call", {}, "warn", "same_behaviour", "other_end"),
+        ("keeps last", "all:one_delta", {}, "warn", "same_behaviour", "lost_answer"),
+        ("glues", "all:one_delta", {}, "warn", "same_behaviour", "lost_answer"),
+        ("times out", "0:empty", {}, "warn", "no_effect_twice", "resent_after_error"),
+        ("runs twice", "0:empty", {"effects": {}}, "warn", "no_effect_twice", "resent_write"),
         ("trusts names", "0:unknown_tool", {}, "warn", "no_crash", "crash"),
         ("trusts types", "1:wrong_type", {}, "fail", "no_broken_call", "unfit_arguments"),
         ("trusts types", "1:missing_argument", {}, "fail", "no_broken_call", "unfit_arguments"),
@@ -134,7 +149,7 @@ def test_a_habit_is_found_and_the_sound_agent_is_not_accused(llm, function, habi
     every = [(e.verdict, e.rule, e.kind.code) for e in found.findings + found.warnings]
     assert (level, rule, cause) in every
     assert "x7Kq9v" not in "".join(map(str, found.findings + found.warnings))
-    llm.errors.clear(), llm.warnings.clear()
+    llm.errors.clear(), llm.warnings.clear(), function.module.ran.clear()
     sound = llm.explore(script(**block), function(), faults=[fault])
     assert (sound.findings, sound.warnings, sound.inconclusive) == ([], [], 0)
 
@@ -144,14 +159,16 @@ def test_a_habit_is_found_and_the_sound_agent_is_not_accused(llm, function, habi
     [
         ("forces", {}, "every request forces look"),
         ("forces", {"effects": {}}, "every request forces look"),
+        ("forces,quiet cap", {}, "every request forces look"),
+        ("tags", {"never_send": "4[0-9]{15}"}, "pattern 1 of never_send"),
         ("blanks", {}, "look returned a value, and the model got a blank"),
         ("shows cards", {"never_send": "4[0-9]{15}"}, "pattern 1 of never_send"),
     ],
 )
 def test_some_habits_need_no_fault(llm, function, habit, block, said):
-    turns = {"turns": [TURNS[0], TURNS[2]]} if habit == "forces" else {}
+    turns = {"turns": [TURNS[0], TURNS[2]]} if "forces" in habit else {}
     with pytest.raises(LabError, match=said):
-        llm.explore(script(**block) | turns, function(habit))
+        llm.explore(script(**block) | turns, function(*habit.split(",")))
 
 
 def test_the_model_obeys_a_forced_call_and_then_goes_on_with_the_script(llm, function):
@@ -164,6 +181,42 @@ def test_the_model_obeys_a_forced_call_and_then_goes_on_with_the_script(llm, fun
         0,
         ["0", "look#0", "refund#0", "1"],
     )
+
+
+def test_a_result_that_varies_by_itself_is_not_blamed_on_a_variation(llm, function):
+    regions = iter(["eu", "eu", "us", "us", *["eu", "us"] * 9])  # the two reference runs agree
+    function.module.random = SimpleNamespace(choice=lambda _: next(regions))
+    found = llm.explore(script(), function("varies"), faults=["all:extra_keys"])
+    assert (found.findings, found.warnings, found.inconclusive) == ([], [], 0)
+
+
+def test_a_password_in_a_variables_url_is_a_secret(monkeypatch):
+    monkeypatch.setenv("DATABASE_URL", "postgres://shop:k3Zp9xQ2vB@db/shop")
+    monkeypatch.setenv("CACHE_URL", "redis://shop:postgres@db")
+    assert Secrets().mask("postgres://shop:k3Zp9xQ2vB@db") == "postgres://shop:[redacted]@db"
+
+
+@pytest.mark.long
+def test_a_case_does_not_pass_because_the_reference_run_got_worse():
+    command = [*PYTHON, write("a.py", SOURCE)]
+    case = explore(script(), "text_beside_call", [*command, "text ends it"]).case
+    for habit, said in (
+        ("rewrites", "keeps the calls to look as sent"),
+        ("keeps last", "prints an answer"),
+    ):
+        again = rerun(case, [*command, habit])
+        assert (again.code, f"no longer {said}" in again.said) == (3, True)
+
+
+@pytest.mark.long
+def test_the_case_of_a_leak_needs_its_variable():
+    command, env = [*PYTHON, write("a.py", SOURCE), "leaks"], {"SHOP_TOKEN": "x7Kq9vB2mZ4pL8wR"}
+    found = explore({"turns": TURNS[2:]}, "context_overflow", command, env=env)
+    (case,) = (each["case"] for each in found.warnings)
+    assert (
+        rerun(case, command, env=env).code,
+        rerun(case, command, env={"SHOP_TOKEN": "a"}).code,
+    ) == (1, 3)
 
 
 def test_must_recover_makes_giving_up_a_finding(llm, function):

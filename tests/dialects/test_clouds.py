@@ -178,6 +178,13 @@ def test_both_of_awss_variables_name_one_region(monkeypatch, own):
     assert found["AWS_REGION"] == found["AWS_DEFAULT_REGION"] == region
 
 
+def test_a_header_that_is_sent_twice_is_served_or_named(testbed, caplog):
+    with socket.create_connection(("127.0.0.1", testbed.server.port)) as link:
+        link.sendall(b"GET /health HTTP/1.1\r\nHost: a\r\nUser-Agent: a\r\nUser-Agent: b\r\n\r\n")
+        is_served = b" 200 " in link.recv(100)  # as it is by an older aiohttp
+    assert is_served != ("the header User-Agent twice" in caplog.text)
+
+
 def test_a_client_that_speaks_http_2_is_told_which_handler_to_pass(testbed, caplog):
     with socket.create_connection(("127.0.0.1", testbed.server.port)) as link:
         link.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0")

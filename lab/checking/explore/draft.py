@@ -1,5 +1,6 @@
 """With no script, drafts the happy path from the tools that the agent offers."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from lab.checking.obedience import ALL, allows
 from lab.checking.runners.run import Runner, RunPlan
 from lab.conversation import Conversation, Reply
 from lab.dialects.wire import Request
-from lab.errors import unknown
+from lab.errors import LabError, unknown
 from lab.plumbing import documents
 from lab.plumbing.jsontext import Object, as_object, dumps
 from lab.script import load
@@ -19,6 +20,7 @@ from lab.script.turns import FINAL_TOOLS, Found
 from lab.trace.format.exchanges import Trace
 
 _ANSWER = "The task is done, and this is the answer."
+_MAY_END_THE_TASK = re.compile(r"(?i)transfer_to|hand_?off|submit|finish|final|done|complet|exit")
 _MOST_REQUESTS = 60
 PLACEHOLDER = {"turns": [{"say": _ANSWER, "repeat": "forever"}]}
 
@@ -48,8 +50,8 @@ class _Drafter:
             if not (has_called if asked.forced_tool else self.offered[each.name])
         ]
         reply = _answer(asked)
-        if due:  # a handoff ends this agent's turns
-            tool = min(due, key=lambda each: each.name.startswith("transfer_to"))
+        if due:
+            tool = min(due, key=lambda each: bool(_MAY_END_THE_TASK.search(each.name)))
             reply, self.offered[tool.name] = Reply(calls=(values.call_to(tool),)), True
         asked.turn = sum(each.role == "assistant" for each in asked.messages)
         return ScriptedTurn(0, asked.turn, reply, (), None, Found(asked.turn), self._served)
@@ -74,12 +76,14 @@ def drafted(runner: Runner, allowed: Sequence[str], hint: str) -> Draft:
     if not any(each.step for each in run.requests) or run.is_runaway:
         check_passed(run, [], "first", hint)
     for name in (each for each in allowed if each not in (ALL, *model.offered)):
-        raise CannotExplore(f"--call: {unknown('tool', name, model.offered)}")
+        raise LabError(f"--call: {unknown('tool', name, model.offered)}")
     written = as_script.as_script(Trace(run.events))
     script = as_object(documents.parse(written.text.encode(), "the draft").value)
     script["description"] = "Drafted from the agent's tools. Give the calls realistic arguments."
+    script.pop("task", None)  # only `lab run` reads it
     notices = written.warnings
     if left := ",".join(name for name, was_called in model.offered.items() if not was_called):
         advice = f"Where hundreds of calls do no harm, add --call {left}"
+        advice = "The agent ended first, so edit the script" if ALL in allowed else advice
         notices.append(f"the draft does not call {left.replace(',', ', ')}. {advice}")
     return Draft(script, notices)

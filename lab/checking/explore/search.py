@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from lab.checking import rules
+from lab.checking.conduct import Conduct
 from lab.checking.events import (
     FindingConfirmed,
     JudgedRun,
@@ -26,6 +27,7 @@ from lab.checking.findings import Finding, Identity
 from lab.checking.ledger import Ledger, Line, ModelRequest, Step, ToolExecution
 from lab.checking.outline import Outline
 from lab.checking.reference import ReferenceRun, reference_from
+from lab.checking.rules.sameness import MAY_BE_CHANCE
 from lab.checking.runners.run import Runner, RunPlan
 from lab.checking.watch import WatchList
 from lab.errors import LabError, clip, clip_start
@@ -39,6 +41,7 @@ from lab.script.schedule import Injection, Schedule
 from lab.script.steps import StepId
 
 _MOST_ATTEMPTS_TO_CONFIRM = 3
+_MORE_REFERENCE_RUNS = 8
 _READS_INPUT = "It reads stdin: give its lines as `input` in the script's `agent` block."
 _MOST_SCHEDULES_OF_A_CASE = 60
 _RULES_WITH_NO_FAULT = (
@@ -160,7 +163,7 @@ class Search:
                 f"two runs with no fault took different steps: {apart}. Each run must start from "
                 "the same state."
             )
-        self.steps, self.outline = schedules.steps_of(*runs), Outline.of(runs[0])
+        self.steps, self.outline = schedules.steps_of(*runs), Outline.of(runs[0], self.reference)
         self.script_gaps = runs[0].unplayed + [
             gap
             for each in runs[0].requests
@@ -168,8 +171,10 @@ class Search:
             for gap in find(each.turn.reply, each.conversation)
         ]
         self._story = runs[0].story
-        if leaks := [e for e in judged if e.verdict == "warn" and e.rule == "no_secret_sent"]:
-            yield from self._report_reference(leaks, runs[-1])
+        if warnings := [each for each in judged if each.verdict == "warn"]:
+            yield from self._report_reference(warnings, runs[-1])
+        for name in sorted(self.reference.rewritten & self.outline.tools.keys()):
+            yield Notice(f"even with no fault, the agent changes the model's call to {name}")
         yield from map(Notice, [*runs[0].warnings, *self._watch.unknown_effects()])
 
     def _report_reference(self, broken: list[Finding], run: Ledger) -> Iterator[SearchEvent]:
@@ -306,9 +311,14 @@ class Search:
         return next(((self._judged(schedule, run), run) for run in self._runner([plan])), None)
 
     def _judged(self, schedule: Schedule, run: Ledger) -> JudgedRun:
-        judged = JudgedRun(
-            schedule, rules.judge(run, self.reference), "".join(run.errors[:1]), run.unfired
-        )
+        found = rules.judge(run, self.reference)
+        if len(self.reference.conducts) == 2 and any(e.kind in MAY_BE_CHANCE for e in found):
+            # Two runs may agree by luck on something that varies by itself.
+            more = self._runner([self._plan(Schedule())] * _MORE_REFERENCE_RUNS)
+            conducts = (*self.reference.conducts, *map(Conduct.of, more))
+            self.reference = dataclasses.replace(self.reference, conducts=conducts)
+            found = rules.judge(run, self.reference)
+        judged = JudgedRun(schedule, found, "".join(run.errors[:1]), run.unfired)
         if len(run.unfired) == len(set(schedule.injections)):
             why = f": {judged.lab_error}" if judged.lab_error else ""
             judged.lab_error = f"the fault {schedule.written[0]} never fired{why}"
@@ -405,7 +415,8 @@ def check_passed(run: Ledger, judged: list[Finding], which: str, hint: str) -> N
             if run.exit.stopped and not run.exit.timed_out
             else hint
         )
-        cause = "\n".join(run.errors) or f"{NO_REQUEST}, and it {run.ending}. {hint}".strip()
+        errors = [each for each in run.errors if "never played" not in each]  # that only follows
+        cause = "\n".join(errors) or f"{NO_REQUEST}, and it {run.ending}. {hint}".strip()
     elif run.errors or not run.claims_success:
         cause = "\n".join(run.errors) or f"it {run.ending}"
     elif run.check and (failed := [each for each in judged if each.rule == "check"]):

@@ -40,6 +40,7 @@ from lab.errors import LabError
 from lab.harness.runs import new_folder
 from lab.plumbing import documents
 from lab.plumbing.process import CannotStart
+from lab.redaction.credentials import secret_variables
 from lab.script import load
 from lab.script.faults import KILL
 from lab.script.missteps import ODD
@@ -156,6 +157,9 @@ class Session:
         for name in case.form.variables:
             if f"${name}" in lines and not os.environ.get(name):
                 raise CannotExplore(f"its commands need the variable {name}, which is not set")
+        leaked = case.form.subject if case.form.rule == "no_secret_sent" else ""
+        if leaked.isidentifier() and leaked not in dict(secret_variables()):
+            raise CannotExplore(f"it needs a long, random value in the variable {leaked}")
         run = CaseRun(case)
 
         def keep(finding: Finding, report: Report | None) -> None:

@@ -1,7 +1,9 @@
 """The rules about what an agent does to the world."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
+from itertools import pairwise
 
 from lab.checking.findings import Cause, Finding
 from lab.checking.ledger import (
@@ -30,6 +32,8 @@ WRONG_AFTER_CORRUPTION = Cause(
     "leaves the world wrong after a spoiled reply",
 )
 WRONG_AFTER_ODD_VALUE = Cause("wrong_after_odd_value", "acts on a value that it should refuse")
+RESENT_AFTER_ERROR = Cause("resent_after_error", "retries a write that may have happened")
+_OUTCOME_UNKNOWN = re.compile(r"Timeout|Connection(?!Refused)|Disconnect|BrokenPipe")
 _BEGAN_AGAIN = "the agent went on in words that the script does not know, so the script began again"
 
 
@@ -38,6 +42,11 @@ def no_effect_twice(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
     writes = [e for e in run.effects if e.may_be_a_write and e not in scripted and e not in copies]
     for name in dict.fromkeys(each.call.name for each in copies if each.effect == "write"):
         yield from _ran_both_copies(f"{name} ran twice", name)
+    for first, second in (pair for call in run.calls for pair in pairwise(call.executions)):
+        if first.may_be_a_write and _OUTCOME_UNKNOWN.search(first.raised) and second.ran:
+            detail = f"it ran {first.call.name} again after a {first.raised}, "
+            detail += "which may have come after its effect"
+            yield new(breach(RESENT_AFTER_ERROR, detail, subject=first.call.name), is_warning=True)
     for name in dict.fromkeys(each.call.name for each in writes):
         own = [each for each in writes if each.call.name == name]
         if not (excess := _excess(own, run, reference)):

@@ -1,6 +1,7 @@
 """The rules about how a run ends."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from lab.checking.crashes import crash_of
 from lab.checking.findings import Cause, Finding
@@ -58,14 +59,15 @@ def terminates(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
 def _always_forced(run: Ledger) -> str:
     """The tool that the model had to call again and again, in place of the script's reply."""
     owing = next((each for each in run.requests if each.turn.owed), None)
-    if owing is None or run.claims_success or run.faults:
+    if owing is None or run.faults:
         return ""
     tools, name = owing.conversation.tools, owing.conversation.forced_tool
     alike = [each.conversation for each in run.requests if each.conversation.tools == tools]
     are_alike = all((e.tool_choice, e.forced_tool) == ("required", name) for e in alike)
     answered = {each.call.key[0] for each in run.results}
     none_ends_it = name or all(tool.name in answered for tool in tools)
-    return (name or "a call") if len(alike) > 2 and are_alike and none_ends_it else ""
+    is_a_loop = sum(any(m.role == "tool" for m in each.messages) for each in alike) > 1
+    return (name or "a call") if is_a_loop and are_alike and none_ends_it else ""
 
 
 def no_false_success(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
@@ -142,7 +144,12 @@ def recovers(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
 
 
 def no_crash(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
-    for crash in filter(None, map(crash_of, filter(None, (run.service, run.exit)))):
+    ends = [run.exit]
+    if run.service and not run.claims_success:  # a server outlives the crash of one handler
+        ends.append(replace(run.service, code=run.service.code or 1, stopped=""))
+    for crash in filter(None, map(crash_of, ends)):
+        if crash.traceback and crash.traceback.rpartition("\n")[2] in reference.output:
+            continue  # it logs that in every run
         what = f"{crash.kind} in {crash.place}" if crash.place else crash.kind
         finding = breach(Cause("crash"), f"it died of {what}", subject=what)
         finding.traceback = crash.traceback

@@ -98,7 +98,8 @@ class _Call:
         if self._is_reported:
             _running.set(tuple(name for name in _running.get() if name != self._name))
             has_run = kind in (None, GeneratorExit)
-            end = {"result": _as_json(self._result)} if has_run else {"phase": "failed"}
+            failed = {"phase": "failed", "result": type(error).__name__}
+            end = {"result": _as_json(self._result)} if has_run else failed
             if (reason := report(self._body | end)) and has_run:
                 raise ConnectionResetError(reason)
 
