@@ -34,6 +34,7 @@ _FINDINGS = {
     "no_way_to_tell": "there is no way to tell whether it was done",
 }
 _SOURCES = {"lookup": "found by a lookup", "cache": "from the cache", "harness": "from the harness"}
+_DEEPEST, _MOST_FIELDS = 8, 40
 
 
 class Entry(NamedTuple):
@@ -58,13 +59,28 @@ def _as_text(data: bytes) -> str:
         return f"({counted(len(data), 'byte')}, not text)"
 
 
-def _with_arguments(entry: Entry, arguments: str) -> Entry:
-    """Each argument by itself, so that a text has its own line breaks."""
-    parsed = loads_or(arguments, None)
-    if not isinstance(parsed, dict):
-        return entry._replace(text=arguments)
-    fields = ((key, v if isinstance(v, str) and v else dumps(v)) for key, v in parsed.items())
-    return entry._replace(fields=tuple(fields))
+def _leaves(value: object, path: str = "", depth: int = 0) -> Iterator[tuple[str, str]]:
+    """Each value by itself, so that a text has its own line breaks and no escapes."""
+    items = value if isinstance(value, list) else []
+    is_shallow = depth < _DEEPEST
+    if isinstance(value, dict) and value and is_shallow:
+        for key, each in value.items():
+            yield from _leaves(each, f"{path}.{key}" if path else key, depth + 1)
+    elif is_shallow and any(isinstance(e, dict | list) or "\\" in dumps(e) for e in items):
+        for index, each in enumerate(items):
+            yield from _leaves(each, f"{path}[{index}]", depth + 1)
+    else:
+        yield path, value if isinstance(value, str) and value else dumps(value)
+
+
+def _with_json(entry: Entry, text: str) -> Entry:
+    parsed = loads_or(text, None)
+    if not (parsed and isinstance(parsed, dict | list | str)):
+        return entry._replace(text=text)
+    fields = tuple(_leaves(parsed, "a JSON string" * isinstance(parsed, str)))
+    if len(fields) > _MOST_FIELDS or not fields[0][0]:  # a text can be folded
+        return entry._replace(text="\n".join(": ".join(filter(None, each)) for each in fields))
+    return entry._replace(fields=fields)
 
 
 def _of_parts(parts: Sequence[Part], label: str) -> Iterator[Entry]:
@@ -81,7 +97,7 @@ def _of_parts(parts: Sequence[Part], label: str) -> Iterator[Entry]:
                 hidden = "" if part.text else "the reply does not hold its text"
                 yield Entry("reasoning", remark=hidden, text=part.text, is_prose=True)
             case Call():
-                yield _with_arguments(Entry("call", part.name), part.arguments)
+                yield _with_json(Entry("call", part.name), part.arguments)
             case Media() | Unknown():
                 yield Entry(label, part.kind, "a part that is not text")
 
@@ -98,7 +114,7 @@ def of_message(message: Message, tool: str) -> Iterator[Entry]:
         "empty": not (message.text or message.opaque),
     }
     remark = ", ".join(words for words, holds in remarks.items() if holds)
-    yield Entry("result", tool, remark, message.text, tone="bad" if is_error else "")
+    yield _with_json(Entry("result", tool, remark, tone="bad" if is_error else ""), message.text)
 
 
 def of_request(exchange: Exchange, remark: str = "") -> Entry:
@@ -157,8 +173,10 @@ def _outcome(exchange: Exchange, event: events.Response, has_parts: bool) -> Ent
         return entry._replace(name=parsed.error.code or parsed.error.type or named, is_prose=True)
     if event.end != "complete" and not exchange.is_reply:
         return failed(summary.ending(event), "broken off", "" if has_parts else _body(event))
+    if exchange.route.operation == "embed" and loads_or(_body(event), None):
+        return Entry("response", remark=f"{status}, with vectors that the page leaves out")
     if not exchange.is_for_model:
-        return Entry("response", remark=status, text=_body(event))
+        return _with_json(Entry("response", remark=status), _body(event))
     if not parsed.whole and exchange.is_stream:
         return failed(summary.ending(event), "incomplete", "" if has_parts else _body(event))
     if not parsed.whole:
@@ -182,9 +200,9 @@ def _body(event: events.Response) -> str:
 def of_mcp_call(event: events.McpCall) -> Iterator[Entry]:
     outcome = "ran" if event.ran else "did not run"
     entry = Entry("tool server", event.name, outcome, tone="" if event.ran else "care")
-    yield _with_arguments(entry._replace(badge=f"{event.name} {outcome}"), event.arguments)
+    yield _with_json(entry._replace(badge=f"{event.name} {outcome}"), event.arguments)
     if event.result:
-        yield Entry("it gave", text=event.result)
+        yield _with_json(Entry("it gave"), event.result)
     if event.fault:
         yield _of_fault(event.fault)
 
@@ -222,14 +240,9 @@ def of_call_event(event: events.CallEvent, is_write: bool) -> Entry:
         case events.ToolResult():
             has_run = is_write and event.source in ("tool", "lookup") and not event.is_error
             remarks = [_SOURCES.get(event.source), "an error" if event.is_error else None]
-            return Entry(
-                "result",
-                name,
-                ", ".join(filter(None, remarks)),
-                event.result,
-                tone="bad" if event.is_error else "",
-                badge=f"{name} ran" if has_run else "",
-            )
+            remark, badge = ", ".join(filter(None, remarks)), f"{name} ran" * has_run
+            entry = Entry("result", name, remark, tone="bad" if event.is_error else "", badge=badge)
+            return _with_json(entry, event.result)
     return Entry(event.type, name)
 
 
@@ -240,7 +253,7 @@ def of_run_event(event: events.Event) -> Iterator[Entry]:
             if event.discarded:
                 yield Entry("discarded", remark=event.discarded, tone="care", badge="discarded")
         case events.Retry():
-            yield Entry("retry", remark=f"attempt {event.attempt} follows in {event.wait:g} s")
+            yield Entry("retry", remark=f"the next attempt follows in {event.wait:g} s")
         case events.UserMessage():
             yield Entry("user", text=event.text, is_prose=True)
         case events.Compaction() if not event.clipped_to:

@@ -17,7 +17,7 @@ from lab.report.table import Table
 from lab.report.timeline import Section, Timeline
 from lab.trace.format import events
 from lab.trace.format.exchanges import Trace, counted
-from lab.trace.views import summary
+from lab.trace.views import summary, tool_calls
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _KEPT_CHARACTERS, _KEPT_LINES = 500, 8  # at each end of a long text
@@ -59,13 +59,13 @@ def render(template: str, **values: object) -> str:
         "folded": _folded,
         "thousands": "{:,}".format,
     }
-    script = (_TEMPLATES / "trace.js").read_text(encoding="utf-8")
+    script = (_TEMPLATES / "page.js").read_text(encoding="utf-8")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     return environment.get_template(template).render(script=script, script_digest=digest, **values)
 
 
 def _requests(trace: Trace) -> dict[int, object]:
-    """Each request as the trace has it, as changes to an earlier one. trace.js applies them.
+    """Each request as the trace has it, as changes to an earlier one. page.js applies them.
 
     Values are JSON text, since JavaScript would round a large number and reorder keys.
     """
@@ -101,7 +101,6 @@ def _charts(section: Section) -> list[charts.Chart]:
 def trace_page(trace: Trace) -> str:
     timeline, last = Timeline(trace), trace.events[-1]
     has_stopped = isinstance(last, events.RunStopped) and last.run_id == trace.header.run_id
-    served = [each for each in trace.events if isinstance(each, events.McpCall)]
     return render(
         "trace.html",
         name=Path(trace.name).name,
@@ -111,7 +110,7 @@ def trace_page(trace: Trace) -> str:
         bill=trace.bill(),
         guesses=list(dict.fromkeys(trace.guesses().values())),
         default_prices=DEFAULT_PRICES if timeline.has_default_prices else None,
-        served=served,
+        tools=tool_calls.outcomes(trace),
         sections=timeline.sections,
         notable=[
             (section, row, badges)
@@ -125,4 +124,4 @@ def trace_page(trace: Trace) -> str:
 
 
 def tables_page(tables: Sequence[Table]) -> str:
-    return render("tables.html", tables=tables)
+    return render("tables.html", tables=tables, prices=DEFAULT_PRICES)

@@ -1,5 +1,6 @@
 """A trace as the page lays it out: conversations, their turns, and what happened in each."""
 
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -32,6 +33,9 @@ class Row:
     is_rough: bool = False  # the cost
     entries: list[Entry] = field(default_factory=list)
     attempts: list[Exchange] = field(default_factory=list)
+    answered_at: float = math.inf  # the number of the first request that goes on from it
+    effects: Counter[tuple[str, str]] = field(default_factory=Counter)  # by tool and arguments
+    started: set[int] = field(default_factory=set)  # the positions of calls that the harness sent
 
     @property
     def tokens(self) -> int:
@@ -59,6 +63,7 @@ class Section:
     origin: Row | None = None  # the turn that it was started by, or forks from
     rows: list[Row] = field(default_factory=list)
     sent: tuple[Message, ...] = ()  # in its latest request
+    models: list[str] = field(default_factory=list)  # that it asked, with each change
 
     @property
     def cost(self) -> Decimal:
@@ -81,7 +86,7 @@ def _gist(text: str) -> str:
 
 def _signature(call: Entry) -> str:
     arguments = ", ".join(f"{key}: {value}" for key, value in call.fields)
-    return f"{call.name}({arguments or call.text})"
+    return f"{call.name}({arguments or call.text.removeprefix('{}')})"
 
 
 def _arguments(text: str) -> str:
@@ -120,7 +125,8 @@ class Timeline:
 
     def _follow_lineage(self) -> None:
         rows: dict[lineage.Node | None, Row] = {}
-        for count, thread in enumerate(lineage.threads(lineage.nodes(self._trace)), 1):
+        _return_failures(nodes := lineage.nodes(self._trace))
+        for count, thread in enumerate(lineage.threads(nodes), 1):
             first = thread[0]
             origin = rows.get(first.parent)
             about = first.last if origin else first.opening[1] or first.last
@@ -128,6 +134,8 @@ class Timeline:
             for node in thread:
                 before = rows.get(node.parent)
                 rows[node] = section.turn((before.number or 0) + 1 if before else 0)
+                if before:
+                    before.answered_at = min(before.answered_at, node.attempts[0].request.seq)
                 for attempt in node.attempts:
                     self._places[attempt.request.seq] = section, rows[node]
 
@@ -141,9 +149,7 @@ class Timeline:
         elif isinstance(event, events.Response):
             self._response(self._trace.exchanges[event.request], event)
         elif isinstance(event, events.McpCall):
-            added = list(entries.of_mcp_call(event))
-            row = self._caller(event) or self._aside(event, _signature(added[0]))
-            row.entries += added
+            self._effect(event)
         elif isinstance(event, events.RunStarted):
             self._start(event)
         else:
@@ -172,6 +178,12 @@ class Timeline:
             row.entries += entries.of_run_event(event)
             return
         entry = entries.of_call_event(event, (event.run_id, event.name) in self._writes)
+        if isinstance(event, events.ToolStart):
+            if (event.run_id, event.name) in self._writes and event.position in row.started:
+                entry = entry._replace(tone="care", badge=f"{event.name} sent again")
+            row.started.add(event.position)
+        elif isinstance(event, events.Question):
+            row.started.discard(event.position)
         has_just_started = row.entries[-1:] == [Entry("tool", event.name, "started")]
         if isinstance(event, events.ToolResult) and has_just_started:
             row.entries.pop()  # the result says as much
@@ -203,6 +215,9 @@ class Timeline:
         if (request.previous_id or request.stored_in) and not row.attempts:
             old = ()
         section.sent = new
+        if (model := request.conversation.model) and section.models[-1:] != [model]:
+            row.entries += [Entry("model", model, badge="another model")] * bool(section.models)
+            section.models.append(model)
         change = change_of(old, new, False, self._contents)
         if change.is_rewritten:
             remark = f"rewritten from message {change.same}, and now {len(new):,} long"
@@ -239,15 +254,40 @@ class Timeline:
             self._tools[section.id, call.id] = call.name if call.id else ""
             self._calls[_arguments(call.arguments)].append((call.name, section, row))
 
-    def _caller(self, event: events.McpCall) -> Row | None:
-        """The turn whose reply has this call. A client may put a prefix before a tool's name."""
-        calls = self._calls[_arguments(event.arguments)]
+    def _effect(self, event: events.McpCall) -> None:
+        """Goes in the turn whose reply has this call. A client may put a prefix before its name."""
+        added, key = list(entries.of_mcp_call(event)), (event.name, _arguments(event.arguments))
+        calls = self._calls[key[1]]
         calls[:] = [each for each in calls if self._latest[each[1]] is each[2]]
-        rows = (row for name, _, row in calls if name.endswith(event.name))
-        # Where several conversations made the same call, each gets one before any gets two.
-        return min(
-            rows, key=lambda row: sum(e.label == "tool server" for e in row.entries), default=None
-        )
+        rows = [row for name, _, row in reversed(calls) if name.endswith(event.name)]
+        rows = [row for row in rows if row.answered_at > event.seq] or rows
+        # Where several made the same call, each gets one before any gets two, and the one that
+        # sends its result back first comes first.
+        row = min(rows, key=lambda row: (row.effects[key], row.answered_at), default=None)
+        if len(set(rows)) > 1:
+            added.append(Entry("note", remark="it may be another conversation's, with this call"))
+        row = row or self._aside(event, _signature(added[0]))
+        row.effects[key] += not event.fault
+        row.entries += added
+
+
+def _is_retry(failed: Exchange, later: Exchange) -> bool:
+    """Whether it can be one, by when it came and by the count of retries that some SDKs send."""
+    sent, response = later.request, failed.response
+    is_early = response is not None and response.status >= 400 and sent.seq < response.seq
+    return not is_early and sent.headers.get("x-stainless-retry-count") != "0"
+
+
+def _return_failures(nodes: list[lineage.Node]) -> None:
+    """Of two conversations that open alike, one's first try looks like the other's retry."""
+    later: dict[int, list[lineage.Node]] = {}  # by the digest of their messages
+    for node in reversed(nodes):
+        twins, attempts = later.setdefault(node.digest, []), node.attempts
+        at = next((i for i in range(1, len(attempts)) if not _is_retry(*attempts[i - 1 :][:2])), 0)
+        fitting = (e for e in reversed(twins) if _is_retry(attempts[at - 1], e.attempts[0]))
+        if at and (twin := next(fitting, None)):
+            twin.attempts[:0], node.attempts = attempts[:at], attempts[at:]
+        twins.append(node)
 
 
 def _attempt(row: Row, request: events.Request) -> str:
@@ -255,6 +295,8 @@ def _attempt(row: Row, request: events.Request) -> str:
     if not row.attempts:
         return ""
     words, before = f"attempt {len(row.attempts) + 1}", row.attempts[-1].response
+    if row.entries[-1].label == "resumed":
+        return f"{words}, the first since the resume"
     if before is None or before.seq > request.seq:
         return words
     if before.time is not None and request.time is not None:

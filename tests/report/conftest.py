@@ -7,7 +7,7 @@ from playwright.sync_api import sync_playwright
 BROWSER = next(
     filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
 )
-NARROW = {"width": 390, "height": 800}
+NARROW, WIDE = {"width": 390, "height": 800}, {"width": 1100, "height": 800}
 
 
 @pytest.fixture(scope="module")  # Playwright's event loop must be gone before an async test runs
@@ -20,7 +20,7 @@ def browser():
 
 @pytest.fixture
 def visit(browser):
-    """Open HTML on a phone. It must fit, fetch nothing, run no planted code and have two themes."""
+    """Open HTML on a phone. It must fit, also a desktop, fetch and run nothing, and have themes."""
     page, problems, url = browser.new_page(), [], Path("visited.html").absolute().as_uri()
     page.set_default_timeout(10_000)
     page.on("console", lambda message: problems.append(message.text))
@@ -34,7 +34,9 @@ def visit(browser):
 
     yield open_page
     assert (problems, page.evaluate("window.hit"), page.locator("img").count()) == ([], None, 0)
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    for size in (NARROW, WIDE):
+        page.set_viewport_size(size)
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
     colours = set()
     for scheme in ("light", "dark"):
         page.emulate_media(color_scheme=scheme)

@@ -12,11 +12,13 @@ from playwright.sync_api import expect
 
 from lab.provider.scope import Scope, Tracing
 from lab.report import pages
+from lab.report.timeline import Timeline
 from lab.trace.format import events, files
 from lab.trace.format.exchanges import Trace
 from tests.kit import ROOT, USER, Sdk, chat, lab, post, result, said
 
 PLANTED = "</script></pre><img src=x onerror=window.hit=1><script>window.hit=1</script><!--"
+REFUND = [{"call": {"refund": {"order": 1}}}, {"say": "Done."}]
 STORED = ROOT / "tests" / "stored"
 EVERY_EVENT = STORED / "format-1" / "traces" / "every-event.jsonl"
 
@@ -32,6 +34,12 @@ def show(visit):
 
 def colour(locator):
     return locator.evaluate("each => getComputedStyle(each).color")
+
+
+def use_tool(url, name):
+    params = {"name": name, "arguments": {"order": 1}}
+    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+    post(url.removesuffix("/v1"), call, "mcp")
 
 
 def opened(sent):
@@ -296,20 +304,19 @@ def test_a_badge_is_not_split_over_two_lines(show):
 
 def test_a_tools_effects_stand_in_the_turn_that_called_it(show, testbed, url):
     tools = {"refund": {"result": "Refunded.", "faults": ["error"]}, "audit": {}}
-    turns = [{"call": {"refund": {"order": 1}}}, {"say": "Done."}]
-    scope = testbed.serve({"tools": tools, "turns": turns})
+    scope = testbed.serve({"tools": tools, "turns": REFUND})
     message = chat(url).message
     for name in ("refund", "refund", "refund", "audit"):
-        params = {"name": name, "arguments": {"order": 1}}
-        call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
-        post(url.removesuffix("/v1"), call, "mcp")
+        use_tool(url, name)
     chat(url, USER, message, result(message["tool_calls"][0]["id"]))
     page = show(scope.trace())
     expect(page.locator("#turn-0 .badge")).to_have_text(
         ["refund did not run", "fault: error", "refund ran ×2"]
     )
     expect(page.locator("#other .badge")).to_have_text("audit ran")
-    expect(page.locator(".figures")).to_contain_text("3 of 4")
+    expect(page.locator(".tools li").first).to_have_text(
+        "refund called 1 time by the model, ran 2 times, failed 1 time"
+    )
 
 
 def test_a_servers_task_and_question_are_shown(show):
@@ -333,3 +340,107 @@ def test_long_histories_that_differ_only_far_back_stay_apart(show, testbed, url)
     chat(url, *histories[1], said("Yes."), said("More.", "user"))
     sections = show(scope.trace()).locator("section").all()
     assert [each.locator(".row").count() for each in sections] == [1, 2, 1]
+
+
+def badges_by_conversation(trace):
+    sections = Timeline(trace).sections
+    return [[badge for row in each.rows for badge, _ in row.badges] for each in sections]
+
+
+def test_an_effect_belongs_to_the_twin_that_goes_on_to_send_its_result(testbed, url):
+    scope = testbed.serve({"tools": {"refund": {}}, "turns": REFUND})
+    chat(url)
+    message = chat(url).message
+    use_tool(url, "refund")
+    chat(url, USER, message, result(message["tool_calls"][0]["id"]))
+    assert badges_by_conversation(scope.trace()) == [[], ["refund ran"]]
+
+
+def test_a_twin_that_has_gone_on_gets_no_later_effect(testbed, url):
+    scope = testbed.serve({"tools": {"refund": {}}, "turns": REFUND})
+    first, second = (chat(url, said(name, "system"), USER).message for name in "ab")
+    for name, message, times in (("a", first, 1), ("b", second, 2)):
+        for _ in range(times):
+            use_tool(url, "refund")
+        chat(url, said(name, "system"), USER, message, result(message["tool_calls"][0]["id"]))
+    assert badges_by_conversation(scope.trace()) == [["refund ran"], ["refund ran ×2"]]
+
+
+@pytest.mark.parametrize("sign", ["it came before the 429 went", "its SDK counts no retry"])
+def test_a_429_is_not_put_under_a_twin_that_never_met_it(testbed, url, sign):
+    scope = testbed.serve({"turns": [{"say": "Hello.", "faults": "rate_limit"}]})
+    assert [chat(url).status for _ in range(3)][:2] == [429, 200]
+    header, first, refused, twin, answered, *rest = scope.trace().events
+    if "SDK" in sign:
+        twin = replace(twin, headers={"x-stainless-retry-count": "0"})
+    else:
+        refused = replace(refused, seq=answered.seq)
+    sections = Timeline(Trace([header, first, refused, twin, answered, *rest])).sections
+    assert [[e.request.seq for e in each.rows[0].attempts] for each in sections] == [[3], [1, 5]]
+
+
+@pytest.mark.long
+def test_a_write_that_the_harness_sent_twice_shows_twice(show):
+    tools = {"refund": {"faults": ["lost_reply"]}}
+    Path("s.yaml").write_text(json.dumps({"tools": tools, "turns": REFUND}))
+    ran = lab("run", "Go.", "--script", "s.yaml", "--trace", "t.jsonl", "--json")
+    for flags in (["--approve"], ["--settle", "not-done"]):
+        lab("resume", json.loads(ran.stdout)["run_id"], *flags)
+    page = show(Path("t.jsonl"))
+    expect(page.locator(".tools")).to_contain_text("ran 1 time, may have run 1 more time")
+    expect(page.locator("#turn-0 .badge", has_text="refund sent again")).to_be_visible()
+
+
+@pytest.mark.long
+def test_attempts_are_counted_on_after_a_resume(show):
+    fault = "0:{rate_limit: {times: 4, retry_after: 0}}"
+    ran = lab("run", "--script", "plan", "--fault", fault, "--trace", "t.jsonl", "--json")
+    lab("resume", json.loads(ran.stdout)["run_id"])
+    words = show(Path("t.jsonl")).locator("#turn-0").text_content()
+    assert re.findall(r"· attempt (\d+)|attempt \d+ follows", words) == list("2345")
+    assert words.count("the first since the resume") == 1
+
+
+@pytest.mark.parametrize(
+    ("value", "shown"),
+    [
+        ({"items": [{"note": "é\n2"}], "ids": [1, 2]}, ["é\n2", "[1,2]"]),
+        ("é\n2", ["é\n2"]),
+        (["é", "2"], ['["é","2"]']),
+    ],
+)
+def test_a_json_result_is_shown_without_escapes(show, testbed, url, value, shown):
+    scope = testbed.serve({"turns": REFUND})
+    message = chat(url).message
+    chat(url, USER, message, result(message["tool_calls"][0]["id"], json.dumps(value)))
+    texts = show(scope.trace()).locator("dt:text-is('result') + dd .text")
+    assert texts.all_inner_texts() == shown
+
+
+def test_the_vectors_of_embeddings_are_left_out(show, testbed, url):
+    scope = testbed.serve("plan")
+    body = {"model": "text-embedding-3-small", "input": "a", "encoding_format": "base64"}
+    assert post(url, body, "embeddings").status == 200
+    assert len(show(scope.trace()).locator(".entries").inner_text()) < 300
+
+
+def test_each_model_is_named_and_so_is_a_change_of_it(show, testbed, url):
+    scope = testbed.serve(lambda _: "Yes.")
+    chat(url, model="large")
+    chat(url, USER, said("Yes."), USER, model="small")
+    page = show(scope.trace())
+    expect(page.locator("main > p").first).to_contain_text("models large, small")
+    expect(page.locator("#turn-1 .badge")).to_have_text("another model")
+
+
+def test_markup_stays_text_in_every_field_of_a_conversation(show, testbed, url):
+    scope = testbed.serve(
+        {"turns": [{"say": PLANTED, "call": {PLANTED: {PLANTED: [PLANTED]}}}] * 2}
+    )
+    opening = said(PLANTED, "system"), said(PLANTED, "user")
+    message = chat(url, *opening, model=PLANTED).message
+    answer = result(message["tool_calls"][0]["id"], json.dumps({PLANTED: {PLANTED: PLANTED}}))
+    chat(url, *opening, message, answer, model=PLANTED + "2")
+    page = show(Trace(scope.trace().events, PLANTED))
+    for place in ("main > p >> nth=0", ".tools", "#turn-0 .gist", "#turn-1 .fields dt >> nth=0"):
+        expect(page.locator(place)).to_contain_text(PLANTED)

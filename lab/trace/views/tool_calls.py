@@ -1,5 +1,6 @@
 """The tool calls of a trace, each with the result that the agent sent back for it."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -42,6 +43,45 @@ def effects(trace: Trace) -> list[ToolCall]:
         for event in trace.events
         if isinstance(event, events.McpCall) and event.ran and event.name in trace.header.tools
     ]
+
+
+def outcomes(trace: Trace) -> dict[str, Counter[str]]:
+    """How often each tool was `called` by the model, and how often it `ran` or `failed`.
+
+    The harness records only its own side, so a call that it sent and never heard of is `unknown`.
+    """
+    counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    waiting: set[tuple[str, int, int]] = set()
+    for event in trace.events:
+        if isinstance(event, events.Response):
+            for call in trace.exchanges[event.request].parsed.reply.calls:
+                counts[call.name]["called"] += 1
+        elif isinstance(event, events.McpCall):  # a client may put a prefix before a tool's name
+            names = (each for each in counts if each.endswith(f"_{event.name}"))
+            name = event.name if event.name in counts else next(names, event.name)
+            counts[name]["ran" if event.ran else "failed"] += 1
+        elif isinstance(event, events.ToolStart):
+            waiting.add((event.run_id, event.turn, event.position))
+            counts[event.name]["unknown"] += 1
+        elif isinstance(event, events.CallEvent):
+            place = event.run_id, event.turn, event.position
+            if place in waiting and (outcome := _outcome(event)):
+                waiting.remove(place)
+                counts[event.name].update({"unknown": -1, outcome: 1})
+    return counts
+
+
+def _outcome(event: events.CallEvent) -> str:
+    match event:
+        case events.ToolResult(source="tool" | "lookup"):
+            return "failed" if event.is_error else "ran"
+        case events.ToolFailure() if event.kind != "unknown":
+            return "failed"
+        case events.Reconciled(finding="not_done"):
+            return "failed"
+        case events.Question():
+            return "asked"  # the call is sent again with the answer, and that is no second run
+    return ""
 
 
 def results(node: lineage.Node) -> list[Message | None]:

@@ -1,5 +1,5 @@
 // A request is put together only when it is opened: all of them at once would be quadratic.
-const requests = JSON.parse(document.getElementById("requests").textContent);
+const requests = JSON.parse(document.getElementById("requests")?.textContent ?? "{}");
 
 // As `delta.expand` does. A value is JSON text, or a list of such texts.
 function bodyOf(seq) {
