@@ -3,13 +3,14 @@
 from collections.abc import Iterable
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Context
 
 from lab.cli import flags
 from lab.cli.flags import log, say_json
 
 
 def tables(
+    context: Context,
     names: Annotated[
         list[str] | None, Argument(metavar="[NAME]...", help="Else, all but crashes and live.")
     ] = None,
@@ -23,6 +24,9 @@ def tables(
     from lab.studies.tables import catalog
     from lab.trace.format import files
 
+    source = context.get_parameter_source("model")  # LLM_MODEL may be set for other commands
+    if source and source.name == "COMMANDLINE" and set(names or ()) != {"live"}:
+        flags.report("warning: --model applies only to `live`; the other tables use a script")
     made: Iterable[Table] = catalog.run(names or (), model)
     if html:  # the page comes first, since whatever reads the output may not wait for all of it
         from lab.report import pages

@@ -1,5 +1,6 @@
 """The pages of `lab tables` and `lab audit`, in a browser."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -68,3 +69,39 @@ def test_failures_come_first_and_open_with_the_agents_output(visit):
     expect(page.locator(".probe")).to_have_text(["auth", "slow", "control"])
     expect(page.locator(".row[open] .probe")).to_have_text("auth")
     assert page.locator(".output").inner_text() == output
+
+
+def test_the_overview_sets_known_failures_apart_and_opens_a_probe_by_keyboard(visit):
+    words = dict.fromkeys(("advice", "output", "reproduce"), PLANTED)
+    findings = [
+        Finding("pass", PLANTED, rule="control"),
+        Finding("fail", PLANTED, rule="auth", is_known=True, **words),
+        Finding("fail", PLANTED, rule="quota", **words),
+    ]
+    page = visit(reports.as_page(Report(findings, fixed=["hang"]), PLANTED))
+    expect(page.locator("h1")).to_have_text("1 pass, 2 fail (1 failure known)")
+    expect(page.locator(".overview > *")).to_have_text(
+        ["fail", "quota", "known", "auth", "pass", "control", "fixed", "hang"]
+    )
+    expect(page.locator(".row[open] .probe")).to_have_text("quota")
+    for key in ("Tab", "Tab", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator("#auth .output")).to_be_visible()
+
+
+@pytest.mark.long
+def test_the_evidence_of_a_probe_with_several_runs_is_the_run_that_failed(visit):
+    lab("audit", "--only", "cut_call", "--html", "a.html", "--", *AGENT, "cut_call")
+    row = visit(Path("a.html").read_text()).locator("#cut_call")
+    canary = re.search(r"lab-audit-\w+", row.locator(".gist").inner_text())[0]
+    expect(row.locator(".evidence")).to_contain_text(canary)
+
+
+def test_the_tables_page_names_its_prices(visit, tables):
+    expect(visit(tables).locator("main")).to_contain_text("$2.00 for a million input tokens")
+
+
+@pytest.mark.parametrize(("flags", "warns"), [(["--model", "gpt-4o"], True), ([], False)])
+def test_a_model_flag_that_a_table_ignores_gets_a_warning(flags, warns):
+    ran = lab("tables", "plan", *flags, env={"LLM_MODEL": "gpt-4o"})
+    assert (ran.returncode, "--model applies only to" in ran.stderr) == (0, warns)

@@ -71,7 +71,8 @@ def as_page(report: Report, command: str) -> str:
             evidence[each.name] = [(section, row) for section in sections for row in section.rows]
     return pages.render(
         "audit.html",
-        findings=sorted(report.findings, key=lambda each: _WORST_FIRST.index(each.verdict)),
+        findings=sorted(report.findings, key=lambda e: (_WORST_FIRST.index(e.verdict), e.is_known)),
+        **_against_the_baseline(report),
         command=command,
         tally=_tally(report),
         evidence=evidence,
