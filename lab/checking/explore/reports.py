@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from lab.checking.events import (
@@ -12,12 +13,14 @@ from lab.checking.events import (
     SearchEvent,
     SearchOver,
 )
+from lab.checking.explore import schedules
 from lab.checking.findings import Finding
+from lab.checking.ledger import Line
 from lab.errors import clip
 from lab.plumbing.jsontext import Object
 from lab.report import junit, pages, terminal
-from lab.report.entries import Tone
 from lab.report.junit import TestCase
+from lab.script.faults import Fault
 from lab.trace.format.exchanges import counted
 
 
@@ -110,36 +113,42 @@ def as_junit(report: Report, rules: Iterable[str], fails_on_warnings: bool) -> b
     return junit.document("explore", cases)
 
 
-class _Row(NamedTuple):
-    """One kind of fault, at each step."""
+class _Block(NamedTuple):
+    """Lines of the two runs that stand side by side. Each has its number in its own run."""
 
-    kind: str
-    runs: dict[str, JudgedRun]
+    is_same: bool
+    now: list[tuple[int, Line]]
+    usual: list[tuple[int, Line]]
 
-    @property
-    def tone(self) -> Tone:
-        """Of the fault's name, which stays in view when its worst cell is scrolled out of it."""
-        if any(each.broken for each in self.runs.values()):
-            return "bad"
-        return "care" if any(each.inconclusive_reason for each in self.runs.values()) else ""
+
+def _blocks(finding: Finding) -> list[_Block]:
+    """The first is what the runs share before they part, so the second is the first difference."""
+    at, runs = finding.parts_at, (finding.story, finding.usual_story)
+    now, usual = (list(enumerate(each, 1)) for each in runs)
+    rest = SequenceMatcher(None, runs[0][at:], runs[1][at:], autojunk=False).get_opcodes()
+    return [_Block(True, now[:at], usual[:at])] + [
+        _Block(change == "equal", now[at + a : at + b], usual[at + c : at + d])
+        for change, a, b, c, d in rest
+    ]
 
 
 def as_page(report: Report, command: str) -> str:
-    rows: dict[str, _Row] = {}
-    for run in (each for each in report.tried if len(each.faults) == 1):
-        ((step, (name, options)),) = run.schedule.injections
-        kind = name + ", persistently" * bool(options.times)
-        kind += (
-            "".join(f", with {e}" for e in options.variations or ())
-            + f" {options.to or ''}".rstrip()
-        )
-        kind += ", at the very end" * (options.after is not None)
-        rows.setdefault(kind, _Row(kind, {})).runs[str(step)] = run
+    families: dict[str, dict[str, list[JudgedRun]]] = {each: {} for each in schedules.FAMILIES}
+    order = {step: index for index, step in enumerate(report.steps)}
+    singles = (each for each in report.tried if len(each.faults) == 1)
+    for run in sorted(singles, key=lambda e: order.get(str(e.schedule.injections[0].step), -1)):
+        fault = run.schedule.injections[0].fault
+        kind = " with ".join(fault.names) + f" {fault.options.to or ''}".rstrip()
+        kind += ", persistently" * (fault.options.times == "always")
+        kind += ", at the very end" * (fault.options.after is not None)
+        families[fault.family].setdefault(kind, []).append(run)
+    met = {name for run in report.tried for e in run.schedule.injections for name in e.fault.names}
     return pages.render(
         "explore.html",
         found=report,
         command=command,
-        headings={step: f"turn {step}" if step.isdigit() else step for step in report.steps},
-        rows=sorted(rows.values(), key=lambda row: ("bad", "care", "").index(row.tone)),
+        blocks_of=_blocks,
+        families=families,
         combined=sorted((e for e in report.tried if e.faults[1:]), key=lambda e: len(e.faults)),
+        never_met=[Fault(name) for name in schedules.NAMES if name not in met],
     )
