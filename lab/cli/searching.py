@@ -1,12 +1,37 @@
 """What `lab explore` and `lab audit` share: they follow a search, and write its reports."""
 
+import contextlib
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lab.cli import flags
+from lab.errors import LabError
 
 if TYPE_CHECKING:
     from lab.checking.events import Report, SearchEvent
+
+
+def or_no_result(
+    events: "Iterator[SearchEvent]", command: str, junit: Path | None, html: Path | None
+) -> "Iterator[SearchEvent]":
+    """If the search breaks off, its reports say so. An earlier run's would be taken for its own."""
+    from lab.report import junit as xml
+    from lab.report import pages
+    from lab.trace.format import files
+    from lab.trace.format.redact import Redactor
+
+    try:
+        yield from events
+    except (Exception, KeyboardInterrupt) as error:
+        reason = Redactor().text(str(error)) or "it was interrupted"
+        with contextlib.suppress(LabError):  # the first error is the one to tell
+            if junit:
+                files.write(junit, xml.document(command, [xml.TestCase(command, "fail", reason)]))
+            if html:
+                page = pages.render("unfinished.html", command=command, reason=reason)
+                files.write(html, page.encode())
+        raise
 
 
 def follow(
