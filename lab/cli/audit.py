@@ -64,6 +64,7 @@ def audit(
             files.write(html, reports.as_page(report, masked_command(command)).encode())
 
     events = work.run(names, jobs or 1, Baseline(baseline, "audit", update))
+    events = searching.or_no_result(events, "audit", junit, html)
     report = searching.follow(events, write_files, None if as_json else reports.print_event)
     if as_json:
         flags.say_json(reports.as_json(report, bool(baseline)))

@@ -117,6 +117,7 @@ def explore(
         events = session.run_cases(case, update)
     else:
         events = session.explore("".join(sources), cases, Baseline(baseline, "explore", update))
+    events = searching.or_no_result(events, "explore", junit, html)
     try:
         report = searching.follow(events, write_files, None if as_json else reports.print_event)
     except CannotExplore as error:
