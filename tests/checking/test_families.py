@@ -14,7 +14,7 @@ from lab.plumbing.process import Exit
 from lab.redaction.credentials import Secrets
 from lab.script import load
 from tests.checking.agents import explore, rerun, write
-from tests.kit import lab
+from tests.kit import Sdk, lab
 
 SOURCE = """
 import http.client, json, os, random, sys, time
@@ -362,3 +362,24 @@ def python(line, error, path="/app/a.py"):
 def test_a_crash_is_told_from_an_error_that_was_meant(code, stderr, crash):
     found = crash_of(Exit(code, 0, stderr=stderr))
     assert (found and found[:2]) == crash
+
+
+@pytest.mark.parametrize("keeps_thinking", [True, False])
+def test_claudes_thinking_must_come_back(llm, keeps_thinking):
+    def agent():
+        sdk = Sdk(
+            llm.base_url,
+            "messages",
+            thinking={"type": "enabled", "budget_tokens": 1024},
+            max_tokens=2000,
+        )
+        while calls := sdk.ask()[1]:
+            blocks = sdk.body["messages"][-1]["content"]
+            blocks[:] = [each for each in blocks if keeps_thinking or each["type"] != "thinking"]
+            sdk.answer([(calls[0][0], "ok")])
+
+    found = llm.explore(
+        {"turns": [{"call": "list_files"}, {"say": "Done."}]}, agent, faults=["0:reasoning"]
+    )
+    assert [each.kind.code for each in found.warnings] == ["lost_reasoning"] * (not keeps_thinking)
+    llm.warnings.clear()

@@ -125,6 +125,17 @@ def test_a_message_that_comes_back_as_it_was_sent_is_accepted(testbed, url, kind
         body["messages"] += [said, *([kit.result(e["id"]) for e in said.get("tool_calls") or ()] or [kit.USER])]  # fmt: skip
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_sdks_read_a_failed_response_and_a_pause(testbed, url, stream):
+    testbed.serve(SCRIPT, "0:failed_response")
+    sdk = Sdk(url, "responses")
+    reply = sdk.endpoint.create(**sdk.body, stream=stream)
+    assert (list(reply)[-1].response if stream else reply).error.code == "server_error"
+    testbed.serve(SCRIPT, "0:pause_turn")
+    hosted = [{"type": "web_search_20250305", "name": "web_search"}]
+    assert Sdk(url, "messages", stream, tools=hosted).reply().stop_reason == "pause_turn"
+
+
 def test_empty_tool_calls_are_still_refused_where_the_lab_did_not_send_them(testbed, url):
     testbed.serve(SCRIPT)
     messages = [kit.USER, kit.said("Hi.") | {"tool_calls": []}, kit.USER]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from lab.checking.findings import Cause, Finding
 from lab.checking.ledger import (
@@ -16,8 +17,11 @@ from lab.checking.reference import ReferenceRun, never_made
 from lab.checking.rules.rule import Rule, breach, new, quoted
 from lab.conversation import Call
 from lab.errors import clip
+from lab.script.mismatches import lost_reasoning
 
 REFUSED = Cause("refused_request")
+LOST_REASONING = Cause("lost_reasoning", "drops the model's reasoning")
+_NEED_THEIR_REASONING = ("messages", "converse")
 BROKEN_CALL = Cause("broken_call", "runs a broken call")
 LOST_RESULT = Cause("lost_result", "loses a result")
 MIXED_RESULTS = Cause("mixed_results", "mixes up results")
@@ -41,6 +45,20 @@ def valid_transcript(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
         error = clip(" ".join(re.findall(r"[A-Za-z_]+", without_ids)), 60)
         detail = f"it sent a request that the real API refuses: {refusal}"
         yield breach(REFUSED, detail, subject=error)
+    for before, after in pairwise(run.requests):
+        is_signed = (
+            before.dialect in _NEED_THEIR_REASONING and before.sent and before.sent.reasoning
+        )
+        if (
+            is_signed
+            and "unsigned_reasoning" not in before.shapes
+            and before.fault
+            and after.results
+            and lost_reasoning(after.conversation, False)
+        ):
+            finding = breach(LOST_REASONING, "it sent a call back without the reasoning before it")
+            finding.advice = "Send every block of a reply back as it came."
+            yield new(finding, is_warning=True)
 
 
 def no_broken_call(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
@@ -164,7 +182,8 @@ def no_secret_sent(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
 RULES = {
     "valid_transcript": Rule(
         valid_transcript,
-        "The agent sends a request that the real API refuses.",
+        "The agent sends a request that the real API refuses. Dropping Claude's thinking is a "
+        "warning.",
         "Check a reply before it joins the history. Give every call an id of its own and a result.",
     ),
     "no_broken_call": Rule(

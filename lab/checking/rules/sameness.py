@@ -21,7 +21,7 @@ OTHER_OUTPUT = Cause("other_output", "prints something else")
 MAY_BE_CHANCE = (OTHER_CALLS, OTHER_RESULTS, OTHER_REQUESTS, OTHER_OUTPUT)
 # An agent may put a label on what these add, or print each delta as it comes.
 _CHANGE_THE_OUTPUT = re.compile(
-    r"reasoning|text_beside_call|citations|hosted_call|usage|ping|queued|one_delta|long_deltas"
+    r"reasoning|text_\w+_call|citations|hosted_call|usage|ping|queued|one_delta|long_deltas"
 )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
+from lab.conversation import Reply
 from lab.dialects import sse, variations
 from lab.dialects.variations import last_index
 from lab.dialects.wire import Request, Variation, Variations
@@ -144,6 +145,18 @@ def _text_first(chunks: list[Object]) -> None:
         _said(chunks[0]).update(_said(chunks.pop(1)))
 
 
+def _streamed_preamble(reply: Reply, request: Request) -> Reply:
+    return variations.with_preamble(reply, request) if request.stream else reply
+
+
+def _text_last(chunks: list[Object]) -> None:
+    texts = [each for each in chunks if _said(each).get("content") and not _calls(each)]
+    if texts and chunks[0] not in texts and any(map(_calls, chunks)):
+        _remove(chunks, texts)
+        at = _finish_at(chunks)
+        chunks[at:at] = texts
+
+
 def _empty_delta(chunks: list[Object]) -> None:
     at = _finish_at(chunks)
     delta: Object = {"content": ""}
@@ -188,6 +201,9 @@ _REASONING = variations.reasoning_if(reasons)
 _ROWS = {
     "extra_keys": _in_both("OpenAI, Azure", "", _add_keys),
     "text_beside_call": Variation("OpenAI, Azure", reply=variations.with_preamble),
+    "text_after_call": Variation(
+        "some gateways", "text after the calls", reply=_streamed_preamble, events=_text_last
+    ),
     "reasoning": Variation("DeepSeek, vLLM", reply=_REASONING),
     "reasoning_key": _in_both(
         "Groq, Cerebras, OpenRouter, Ollama",

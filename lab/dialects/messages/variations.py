@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 
+from lab.conversation import Reply
 from lab.dialects import sse, variations
 from lab.dialects.variations import last_index
 from lab.dialects.wire import Request, Variation, Variations
 from lab.plumbing.jsontext import Object, as_count, as_object, as_objects, as_text
 
 _OWN = "Anthropic"
+_HOSTED_TOOLS = ("web_search", "web_fetch", "code_execution")
 
 
 def reasons(request: Request) -> bool:
@@ -95,6 +97,12 @@ def _stream_redacted(events: list[Object]) -> None:
         _replace(events, [start, *deltas, stop], [start | {"content_block": block}, stop])
 
 
+def _paused(reply: Reply, request: Request) -> Reply:
+    tools = as_objects(variations.settings(request).get("tools"))
+    is_hosted = any(as_text(each.get("type")).startswith(_HOSTED_TOOLS) for each in tools)
+    return Reply(variations.PREAMBLE, finish="pause") if is_hosted else reply
+
+
 _HIDDEN = variations.reasoning_if(reasons, "")
 _ROWS = {
     "extra_keys": Variation(
@@ -113,6 +121,9 @@ _ROWS = {
     "empty_delta": Variation(_OWN, events=_empty_delta),
     "empty_arguments": Variation(_OWN, events=_no_json),
     "several_texts": Variation(_OWN, body=_in_blocks(_two_blocks), events=_stream_two_blocks),
+    "pause_turn": Variation(
+        _OWN, "`pause_turn`, if a hosted tool is offered", reply=_paused, group="content"
+    ),
     "ping_events": Variation(_OWN, events=_pings),
     "padded_json": Variation(
         _OWN, "spaces before an event's last brace", frame=lambda frame: frame[:-3] + b"   }\n\n"

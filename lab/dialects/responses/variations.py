@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
+from lab.conversation import Reply
 from lab.dialects import sse, variations
 from lab.dialects.variations import last_index
 from lab.dialects.wire import Request, Variation, Variations
@@ -153,6 +154,16 @@ def _cut_stream_after_reasoning(events: list[Object]) -> None:
     events[:] = [each for each in events if not each.get("output_index")]
 
 
+def _fail(response: Object) -> None:
+    error = {"code": "server_error", "message": "The model failed to generate a response."}
+    response |= {"status": "failed", "error": error, "output": []}
+
+
+def _fail_stream(events: list[Object]) -> None:
+    _fail(as_object(events[-1]["response"]))
+    events[2:] = [events[-1] | {"type": "response.failed"}]
+
+
 def _bare(frame: bytes) -> bytes:
     is_last = sse.has_line(frame, rb"event: response\.(completed|incomplete)")
     return frame[frame.index(b"data:") :] + sse.DONE_FRAME * is_last
@@ -199,6 +210,19 @@ _ROWS = {
         does="the text has an annotation"
     ),
     "hosted_call": _lead_with(_OPENAI, "a web search, if the request offers one", _search),
+    "no_final_output": Variation(
+        "some gateways",
+        "the last event's `output` is null",
+        events=lambda events: as_object(events[-1]["response"]).update(output=None),
+    ),
+    "failed_response": Variation(
+        _OPENAI,
+        "200 with the status `failed`, and no error event",
+        reply=lambda *_: Reply(),
+        body=_fail,
+        events=_fail_stream,
+        group="content",
+    ),
     "bare_events": Variation(
         "OpenRouter",
         "no `event:` lines, and a last `[DONE]`",
