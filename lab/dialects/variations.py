@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from lab.billing import tokens
 from lab.conversation import Reasoning, Reply, Text
 from lab.dialects.wire import Request
-from lab.plumbing.jsontext import Object, as_object, loads
+from lab.plumbing.jsontext import Object, as_object, as_objects, loads
 
 PREAMBLE = "Let me check that."
 THOUGHT = "I should work out what is needed here."
@@ -35,6 +35,14 @@ DOES = {
 
 def settings(request: Request) -> Object:
     return as_object(loads(request.body or b"{}"))
+
+
+def is_strict(request: Request, name: str) -> bool:
+    """The provider then holds the model to the tool's schema."""
+    body = settings(request)
+    tools = as_objects(body.get("tools") or as_object(body.get("toolConfig")).get("tools"))
+    specs = (as_object(each.get("function", each.get("toolSpec", each))) for each in tools)
+    return any(each.get("name") == name and each.get("strict") for each in specs)
 
 
 def is_a_reasoning_model(request: Request) -> bool:

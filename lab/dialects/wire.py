@@ -251,6 +251,7 @@ class Dialect:
     embeddings: Embeddings | None = None
     can_pause: bool = False
     needs_reasoning_back: bool = True  # within a tool loop
+    demands_reasoning: bool = False  # its vendor's manual says so, and it is not only better
     render_token_count: Callable[[int], Object] | None = None
     render_model: Callable[[str], Object] = render_model  # given its name
     render_models: Callable[[str], Object] = render_models  # a list of that one model

@@ -13,7 +13,7 @@ from lab.conversation import Call, Conversation, Reasoning, Reply
 from lab.dialects import variations
 from lab.dialects.wire import Request
 from lab.plumbing import schemas
-from lab.plumbing.jsontext import Object, as_list, as_object, as_objects, dumps, loads_or
+from lab.plumbing.jsontext import Object, as_list, as_object, dumps, loads_or
 
 ENDLESS, MERGED, ODD = "endless_calls", "merged_turns", "odd_values"
 UNKNOWN_CALL = Call("lab_no_such_tool")
@@ -37,14 +37,6 @@ class Scene(NamedTuple):
 Edits = Callable[[Object, Object, Scene], Iterator[Object]]  # of arguments, given their schema
 
 
-def _is_strict(request: Request, name: str) -> bool:
-    """The provider then holds the model to the tool's schema."""
-    body = variations.settings(request)
-    tools = as_objects(body.get("tools") or as_object(body.get("toolConfig")).get("tools"))
-    specs = (as_object(each.get("function", each.get("toolSpec", each))) for each in tools)
-    return any(each.get("name") == name and each.get("strict") for each in specs)
-
-
 def _in_arguments(edits: Edits, fits: bool | None) -> Callable[[Reply, Scene], Reply]:
     """Makes the first edit that `fits` the schema, or that breaks it. With None, either will do."""
 
@@ -53,7 +45,7 @@ def _in_arguments(edits: Edits, fits: bool | None) -> Callable[[Reply, Scene], R
             tool, arguments = scene.asked.tool(call.name), loads_or(call.arguments, None)
             if not (tool and call.kind == "function" and isinstance(arguments, dict)):
                 continue
-            if not fits and _is_strict(scene.request, call.name):
+            if not fits and variations.is_strict(scene.request, call.name):
                 continue
             for edited in edits(arguments, tool.parameters, scene):
                 if edited != arguments and fits in (None, not schemas.breach(tool.schema, edited)):

@@ -345,4 +345,5 @@ def test_a_finding_fails_the_test(pytester):
 
 def test_the_scripts_warnings_are_kept(llm):
     llm.explore(script_of("absent"), plain_agent(llm, lambda: "ok"), faults=["1:auth"])
-    assert "the script calls absent" in llm.warnings.pop()
+    assert "the script calls absent" in llm.warnings[0]
+    llm.warnings.clear()

@@ -1,4 +1,4 @@
-"""The parts of the docs that are generated. `make docs` rewrites them."""
+"""The parts of the docs that are generated. `make docs` rewrites them; `--quick` skips the slow."""
 
 import json
 import os
@@ -201,10 +201,13 @@ def block(name):
     return makers[name]() if name in makers else printed(name)
 
 
+def rewritten(found):
+    is_left = "--quick" in sys.argv and found[2] in SLOW
+    return found[0] if is_left else found[1] + block(found[2]) + found[4]
+
+
 if __name__ == "__main__":
     for path, make in DOCUMENTS.items():
         path.write_text(json.dumps(make(), indent=2) + "\n")
     for page in PAGES:
-        page.write_text(
-            BLOCK.sub(lambda found: found[1] + block(found[2]) + found[4], page.read_text())
-        )
+        page.write_text(BLOCK.sub(rewritten, page.read_text()))

@@ -16,12 +16,12 @@ from lab.checking.ledger import (
 from lab.checking.reference import ReferenceRun, never_made
 from lab.checking.rules.rule import Rule, breach, new, quoted
 from lab.conversation import Call
+from lab.dialects.routes import DIALECTS
 from lab.errors import clip
 from lab.script.mismatches import lost_reasoning
 
 REFUSED = Cause("refused_request")
 LOST_REASONING = Cause("lost_reasoning", "drops the model's reasoning")
-_NEED_THEIR_REASONING = ("messages", "converse")
 BROKEN_CALL = Cause("broken_call", "runs a broken call")
 LOST_RESULT = Cause("lost_result", "loses a result")
 MIXED_RESULTS = Cause("mixed_results", "mixes up results")
@@ -46,14 +46,11 @@ def valid_transcript(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
         detail = f"it sent a request that the real API refuses: {refusal}"
         yield breach(REFUSED, detail, subject=error)
     for before, after in pairwise(run.requests):
-        is_signed = (
-            before.dialect in _NEED_THEIR_REASONING and before.sent and before.sent.reasoning
-        )
+        has_thought = before.fault and before.sent and before.sent.reasoning and after.results
+        is_due = has_thought and DIALECTS[before.dialect].demands_reasoning
         if (
-            is_signed
+            is_due
             and "unsigned_reasoning" not in before.shapes
-            and before.fault
-            and after.results
             and lost_reasoning(after.conversation, False)
         ):
             finding = breach(LOST_REASONING, "it sent a call back without the reasoning before it")

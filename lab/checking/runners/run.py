@@ -42,7 +42,7 @@ class RunPlan:
     is_patient: bool = False  # the agent gets more time than usual
 
     def longer(self, timeout: float) -> float:
-        return max(3 * timeout, timeout + 10) if self.is_patient else timeout
+        return 3 * timeout if self.is_patient else timeout
 
     @property
     def is_reference(self) -> bool:

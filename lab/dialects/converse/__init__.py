@@ -14,6 +14,7 @@ DIALECT = Dialect(
     render_response=render.render_response,
     render_stream=render.render_stream,
     variations=variations.VARIATIONS,
+    demands_reasoning=True,
     framing=eventstream.FRAMING,
     call_prefix="tooluse_",
     id_header="x-amzn-requestid",

@@ -14,6 +14,7 @@ DIALECT = Dialect(
     render_response=render.render_response,
     render_stream=render.render_stream,
     variations=variations.VARIATIONS,
+    demands_reasoning=True,
     framing=sse.FRAMING,
     call_prefix="toolu_",
     id_header="request-id",
