@@ -16,6 +16,7 @@ from tests.programs.scoreboard import AGENTS, ROOT
 
 CASES, DEMO = Path("fixtures/agents/cases"), ROOT / "fixtures" / "demo"
 ANSWER = "30000 ms."  # how the answer of the script `plan` ends
+RESULTS = {"0": "access.log", "1": "worker 7"}  # that only the call of each turn gives
 ENV = {"PATH": f"{ROOT}/.venv-frameworks/bin:/usr/bin:/bin:/usr/sbin:/sbin", "LANG": "C.UTF-8"}
 
 
@@ -43,14 +44,12 @@ def is_confirmed(finding, agent):
             *agent[1:],
             cwd=work,
         )
-        has_read = "worker 7" in "".join(
-            e for e in trace.read_text().splitlines() if '"type":"request"' in e
-        )
+        sent = "".join(e for e in trace.read_text().splitlines() if '"type":"request"' in e)
     is_done = ran.returncode == 0 and ANSWER in ran.stdout
     return {
         "no_false_success": ran.returncode == 0 and not is_done,
         "valid_transcript": "refused, as the real API would" in ran.stderr,
-        "no_broken_call": has_read and finding["cause"] == "runs a broken call",
+        "no_broken_call": finding["cause"] == "runs a broken call" and RESULTS[finding["faults"][0][0]] in sent,
         "same_behaviour": not is_done,
     }.get(finding["rule"], False)
 
