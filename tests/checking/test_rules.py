@@ -134,3 +134,11 @@ def test_a_write_that_an_else_of_the_script_asks_for_is_not_the_agents_doing():
 def test_a_check_counts_only_if_it_could_run(code, verdict):
     run = ledger(request(0, PAY, LOOK, fault="auth"), code=1, check=Exit(code, 0))
     assert verdicts(run, "check") == [(verdict, "wrong_after_error")]
+
+
+@pytest.mark.parametrize(("earlier_wait", "expected"), [(0.5, [("warn", "hang")]), (60, [])])
+def test_an_agent_that_backs_off_for_longer_each_time_does_not_hang(earlier_wait, expected):
+    first, second = request(0, fault="rate_limit"), request(0, fault="rate_limit")
+    second.time = earlier_wait
+    run = ledger(first, second, exit=Exit(1, 200, "its time was up", timed_out=True), idle=140)
+    assert verdicts(run, "no_hang") == expected

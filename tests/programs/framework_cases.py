@@ -49,7 +49,8 @@ def is_confirmed(finding, agent):
     return {
         "no_false_success": ran.returncode == 0 and not is_done,
         "valid_transcript": "refused, as the real API would" in ran.stderr,
-        "no_broken_call": finding["cause"] == "runs a broken call" and RESULTS[finding["faults"][0][0]] in sent,
+        "no_broken_call": finding["cause"] == "runs a broken call"
+        and RESULTS[finding["faults"][0][0]] in sent,
         "same_behaviour": not is_done,
     }.get(finding["rule"], False)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 
 from lab.checking.crashes import crash_of
 from lab.checking.findings import Cause, Finding
@@ -31,6 +32,7 @@ FORCED_LOOP = Cause("forced_loop", "forces a call in every request")
 STOPS_AT_A_MISSTEP = Cause("stops_at_a_misstep", "takes a model's mistake for the end")
 STOPS_AT_ITS_CAP = Cause("stops_at_its_cap", "exits 0 at its cap")
 _TOO_MANY_AFTER_A_TIMEOUT = 20
+_LONGEST_BACKOFF_STEP = 10  # times the wait before
 
 
 def terminates(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
@@ -159,7 +161,9 @@ def no_crash(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
 def no_hang(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
     is_held = any(name in ("hang", "stall", KILL) for name in run.faults)
     is_silent = run.exit.timed_out and run.idle > run.exit.seconds / 2
-    if is_silent and run.faults and not (is_held or run.errors):
+    waits = (after.time - before.time for before, after in pairwise(run.requests) if before.fault)
+    backs_off = run.idle < _LONGEST_BACKOFF_STEP * max(waits, default=0)
+    if is_silent and run.faults and not (is_held or backs_off or run.errors):
         detail = f"it neither asked again nor exited for {run.idle:.0f} s, with no request open"
         last = next(each for each in reversed(run.steps) if each.fault)
         tool = last.call.name if isinstance(last, ToolExecution) else ""
