@@ -42,7 +42,7 @@ class Finding:
     trace: str | None = None
     reproduce: str = ""
     is_known: bool = False  # it is in the baseline
-    is_new: bool = False  # no release that wrote a baseline of format 1 could have found it
+    added_later: bool = False  # no release that wrote baselines of format 1 could find it
     note: str = ""
     output: str = field(default="", repr=False)  # what the agent printed
     traceback: str = field(default="", repr=False)

@@ -32,7 +32,7 @@ _BROKEN_AT = 12  # bytes of its payload that the last frame of `bad_json` keeps
 def check_expressible(fault: Fault, dialect: Dialect, request: Request, has_call: bool) -> None:
     kind = KINDS[fault.name]
     is_its_own = fault.name in dialect.variations.rows or kind.group == "misstep"
-    if fault.name in dialect.cannot_express or (kind.is_new and not is_its_own):
+    if fault.name in dialect.cannot_express or (kind.added_later and not is_its_own):
         lack = f"the {dialect.name} dialect cannot express it"
     elif kind.needs_stream and not request.stream:
         lack = "it needs a streamed request, and this one is not"

@@ -55,14 +55,14 @@ def is_possible(
         stamped = StampedReply(reply, usage, turn.stamp, fault.name if fault else "")
         return delivery.rendered(dialect, request, stamped, fault).chunks
 
-    if not fault.is_new:
+    if not fault.added_later:
         return bool(turn.reply.calls) or not fault.needs_call
     try:
         delivery.check_expressible(fault, dialect, request, bool(turn.reply.calls))
         if fault.name in MISSTEPS:  # which may give the very reply that the script has
             before = replace(turn, reply=Reply()) if fault.name == ENDLESS else turn
             return after_a_misstep(dialect, request, script, before, fault).reply != before.reply
-        return sent(fault) != sent(None if KINDS[fault.name].is_new else Fault(fault.name))
+        return sent(fault) != sent(None if KINDS[fault.name].added_later else Fault(fault.name))
     except ScriptError:
         return False
 

@@ -281,7 +281,7 @@ class Scope:
     def close(self, *, passed: bool = True, is_whole: bool = False) -> ScopeOutcome:
         """Ends the scope, and gives its verdict. `passed` is how the test or program itself did.
 
-        `keeping.settle` decides what becomes of the trace.
+        `trace_replacement.settle` decides what becomes of the trace.
         """
         self.end()
         problems = self.problems()

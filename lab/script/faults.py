@@ -82,7 +82,7 @@ class Kind(NamedTuple):
     needs_stream: bool = False
     needs_call: bool = False
     is_persistent: bool = False
-    is_new: bool = False  # the first two releases lacked it
+    added_later: bool = False  # the first two releases lacked it
 
 
 _WAIT = ("retry_after",)
@@ -124,13 +124,15 @@ KINDS = {
     "keep_alives": Kind("variation", "comments between frames, or blank lines before the JSON"),
 }
 KINDS |= {
-    name: Kind(row.group, row.does or variations.DOES[name], is_new=True)
+    name: Kind(row.group, row.does or variations.DOES[name], added_later=True)
     for dialect in DIALECTS.values()
     for name, row in dialect.variations.rows.items()
     if name not in MISSTEPS
 }
 KINDS |= {
-    name: Kind("misstep", does, ("to",) * (name == ODD), is_persistent=name == ENDLESS, is_new=True)
+    name: Kind(
+        "misstep", does, ("to",) * (name == ODD), is_persistent=name == ENDLESS, added_later=True
+    )
     for name, (does, _) in MISSTEPS.items()
 }
 OF_EMBEDDINGS = [
@@ -184,8 +186,8 @@ class Fault(NamedTuple):
         return self.name, *(self.options.variations or ())
 
     @property
-    def is_new(self) -> bool:
-        return any(name in KINDS and KINDS[name].is_new for name in self.names)
+    def added_later(self) -> bool:
+        return any(name in KINDS and KINDS[name].added_later for name in self.names)
 
     @property
     def needs_call(self) -> bool:

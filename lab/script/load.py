@@ -268,7 +268,9 @@ def _faults(
             for key in Fault(name, options).written_options.keys() - set(allowed):
                 cause = f"{name} takes no `{key}`, only: {', '.join(allowed)}"
                 raise document.error((*place, index), cause)
-            shapes = [k for k, kind in KINDS.items() if kind.group == "variation" and kind.is_new]
+            shapes = [
+                k for k, kind in KINDS.items() if kind.group == "variation" and kind.added_later
+            ]
             for other in (each for each in options.variations or () if each not in shapes):
                 raise document.error((*place, index), unknown("variation", other, shapes))
             if name == "status" and options.code is None:

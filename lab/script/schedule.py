@@ -108,7 +108,9 @@ class Schedule:
         """Whether some attempt at this turn gets less than the script's reply, or another."""
         kinds = (KINDS[each.name] for each in self._written_at(script, branch, turn))
         return any(
-            each.alter or "after" in each.options or (each.is_new and each.group != "variation")
+            each.alter
+            or "after" in each.options
+            or (each.added_later and each.group != "variation")
             for each in kinds
         )
 
@@ -150,7 +152,9 @@ class OncePerRun:
     ) -> Fault | None:
         """A server that sends a variation does so every time."""
         for index, (where, fault) in enumerate(self._injections):
-            is_habit = fault.family == "variations" and fault.is_new and not fault.options.times
+            is_habit = (
+                fault.family == "variations" and fault.added_later and not fault.options.times
+            )
             is_due = where.covers(step) and (is_habit or self._times_fired[index] < fault.times)
             if is_due and is_possible(fault):
                 self._times_fired[index] += 1

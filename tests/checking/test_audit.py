@@ -35,7 +35,10 @@ def verdicts(findings):
 
 def test_a_sound_agent_passes_every_probe():
     findings = audit([*AGENT, "mcp", "router", "remembers"])
-    assert (len(findings), verdicts(findings)) == (24, {"dropped_reasoning": "skipped"})
+    assert (len(findings), verdicts(findings)) == (
+        len(session.PROBES) + 1,
+        {"dropped_reasoning": "skipped"},
+    )
     assert "and 2 side calls" in findings["control"].detail
 
 

@@ -248,7 +248,7 @@ def test_the_sound_agent_passes_all_three_families_at_depth_two(llm, function):
 
     found = llm.explore(script(), agent, depth=2, runs=300)
     assert (found.findings, [e for e in found.warnings if e.rule != "no_crash"]) == ([], [])
-    new = sum(any(e.fault.is_new for e in run.schedule.injections) for run in found.tried if len(run.faults) == 1)  # fmt: skip
+    new = sum(any(e.fault.added_later for e in run.schedule.injections) for run in found.tried if len(run.faults) == 1)  # fmt: skip
     assert 30 < new < sum(len(run.faults) == 1 for run in found.tried) / 2
     assert max(most) == 2  # a write, at most once more than in the script
     llm.warnings.clear()

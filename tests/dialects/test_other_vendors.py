@@ -195,7 +195,7 @@ def test_a_fault_of_content_ends_as_the_vendor_ends_it(
 @both_vendors
 def test_every_fault_is_served_or_refused_aloud_and_the_trace_knows_it(testbed, vendor, stream):
     agent = agent_of(vendor, testbed.server.base_url, stream)
-    for name in {name for name, kind in KINDS.items() if not kind.is_new} - {
+    for name in {name for name, kind in KINDS.items() if not kind.added_later} - {
         "hang",
         "stall",
         "status",

@@ -135,7 +135,7 @@ def test_a_broken_stream_raises_in_the_sdk(testbed, url, dialect, fault):
 @both_ways
 @pytest.mark.parametrize(
     "fault",
-    [name for name, kind in KINDS.items() if Fault(name).gives_a_reply and not kind.is_new]
+    [name for name, kind in KINDS.items() if Fault(name).gives_a_reply and not kind.added_later]
     + ["stream_eof"],
 )
 def test_the_sdk_parses_an_altered_reply_or_the_lab_says_why_not(

@@ -37,7 +37,9 @@ def harness_of(testbed, clock=None, **settings):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize("fault", [k for k, e in KINDS.items() if k != "status" and not e.is_new])
+@pytest.mark.parametrize(
+    "fault", [k for k, e in KINDS.items() if k != "status" and not e.added_later]
+)
 async def test_every_fault_ends_in_a_named_exit_with_a_valid_transcript(testbed, fault, stream):
     for turn, times in ((1, 1), (2, 1), (1, "always")):
         scope = testbed.serve("plan", f"{turn}:{{{fault}: {{times: {times}}}}}")

@@ -46,7 +46,11 @@ def faults():
         able = [
             each.name
             for each in DIALECTS.values()
-            if (name in each.variations.rows if kind.is_new else name not in each.cannot_express)
+            if (
+                name in each.variations.rows
+                if kind.added_later
+                else name not in each.cannot_express
+            )
         ]
         only = [" or ".join(able)] if len(able) < len(DIALECTS) else []
         return ", ".join(only + ["a stream"] * kind.needs_stream + ["a call"] * kind.needs_call)

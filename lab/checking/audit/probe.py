@@ -71,7 +71,7 @@ class Setup:
 
     agent: AgentProfile
     workspace: Path
-    is_new: bool = False  # it does what the first release could not, so it only warns unless asked
+    only_warns: bool = False  # unless asked for, since it does what the first release could not
     _made: list[Path] = field(default_factory=list)
 
     def roles(self, *roles: Role) -> list[Role]:
@@ -82,7 +82,7 @@ class Setup:
         )
 
     def call(self, role: Role, canary: Canary) -> Call:
-        self.is_new |= role in self.agent.tools.inferred
+        self.only_warns |= role in self.agent.tools.inferred
         return self.agent.tools.call(role, canary.name)
 
     def canary(self, name: str | None = None, exists: bool = True, padding: str = "") -> Canary:
@@ -102,7 +102,7 @@ class Setup:
             e for e in roles if is_once or not (self.agent.tools.own and e == "read_file")
         ]:
             return self.call(roles[0], self.canary())
-        self.is_new = True
+        self.only_warns = True
         return UNKNOWN_CALL
 
     @contextlib.contextmanager
@@ -208,7 +208,7 @@ class Probe(NamedTuple):
     rules: Sequence[ProbeRule]
     advice: str
     needs: Sequence[Need] = ()
-    is_new: bool = False  # it only warns, unless it is asked for
+    only_warns: bool = False  # unless it is asked for
 
 
 # What several probes need, and the rules that they share.

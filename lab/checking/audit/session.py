@@ -123,8 +123,10 @@ class Audit:
         finding = dataclasses.replace(finding, rule=name, reproduce=self._again(name))
         if probe and finding.verdict in ("fail", "warn"):
             finding.advice = finding.advice or probe.advice
-        is_new = (probe and probe.is_new) or setup.is_new or self._agent.needs_fitted_answers
-        if finding.verdict == "fail" and is_new and name not in self.insisted:
+        only_warns = (
+            (probe and probe.only_warns) or setup.only_warns or self._agent.needs_fitted_answers
+        )
+        if finding.verdict == "fail" and only_warns and name not in self.insisted:
             finding.verdict = "warn"
             finding.advice += " It fails the run only with --only or --baseline."
         if run:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from lab import as_script
 from lab.checking import values
-from lab.checking.explore.search import CannotExplore, check_passed
+from lab.checking.explore.search import CannotExplore, require_happy_path
 from lab.checking.obedience import ALL, allows
 from lab.checking.runners.run import Runner, RunPlan
 from lab.conversation import Conversation, Reply
@@ -74,7 +74,7 @@ def drafted(runner: Runner, allowed: Sequence[str], hint: str) -> Draft:
     if run is None:
         raise CannotExplore("it was stopped before its first run had ended")
     if not any(each.step for each in run.requests) or run.is_runaway:
-        check_passed(run, [], "first", hint)
+        require_happy_path(run, [], "first", hint)
     for name in (each for each in allowed if each not in (ALL, *model.offered)):
         raise LabError(f"--call: {unknown('tool', name, model.offered)}")
     written = as_script.as_script(Trace(run.events))

@@ -30,7 +30,7 @@ def standing(baseline: Baseline, finding: Finding, schedule: Schedule) -> Standi
     if not is_always_tried(schedule):
         return None  # it only shows whether a known finding is still there
     is_beyond_it = baseline.is_of_format_1 and (
-        finding.is_new or any(e.fault.is_new for e in faults)
+        finding.added_later or any(e.fault.added_later for e in faults)
     )
     return "warn" if is_beyond_it else by_verdict(finding, schedule)
 

@@ -84,7 +84,7 @@ def singles(
     ]
     every: dict[object, Injection] = {}
     for (step_id, step), name in itertools.product(steps.items(), wanted):
-        is_everywhere = Fault(name).family == "variations" and Fault(name).is_new
+        is_everywhere = Fault(name).family == "variations" and Fault(name).added_later
         for fault in _forms(name, step):
             key = (None if is_everywhere else step_id.branch if name == ENDLESS else step_id), fault
             if key not in every and can_meet(script, step, fault):
@@ -150,7 +150,7 @@ def _forms(name: str, step: Step) -> Iterator[Fault]:
         yield Fault(name, FaultOptions(times="always"))
     if name in _CUT_LATE_TOO and isinstance(step, ModelRequest) and step.turn.reply.calls:
         yield Fault(name, FaultOptions(after=_all_but_the_closing(step.turn.reply)))
-    if Fault(name).group == "quirk" and not Fault(name).is_new and has_calls(step):
+    if Fault(name).group == "quirk" and not Fault(name).added_later and has_calls(step):
         assert isinstance(step, ModelRequest)
         sizes = [each for each in _CHUNK_SIZES if each in DIALECTS[step.dialect].variations.rows]
         del sizes[1 + KINDS[name].needs_stream :]
@@ -177,7 +177,7 @@ def can_meet(script: Script, step: Step, fault: Fault) -> bool:
     dialect, request, calls = DIALECTS[step.dialect], step.parsed, step.turn.reply.calls
     if name not in KINDS:
         return False
-    if fault.is_new:
+    if fault.added_later:
         return final_reply.is_possible(dialect, request, script, step.turn, fault)
     with contextlib.suppress(ScriptError):
         delivery.check_expressible(Fault(name), dialect, request, bool(calls))

@@ -150,12 +150,12 @@ class Search:
                 e
                 for e in judged
                 if e.verdict == "fail" and (e.rule != "check" or run.claims_success)
-                if e.rule != "results_match_calls" or e.is_new
+                if e.rule != "results_match_calls" or e.added_later
             ]
             if broken and run.requests:
                 yield from self._report_reference(broken, run)
                 return
-            check_passed(run, judged, which, self._options.hint)
+            require_happy_path(run, judged, which, self._options.hint)
             runs.append(run)
         del runs[:-2]
         if apart := _steps_apart(*runs):
@@ -181,7 +181,7 @@ class Search:
         """What is broken with no fault at all."""
         self.runs[Schedule()] = JudgedRun(Schedule(), broken)
         for finding in broken:
-            finding.is_new = True
+            finding.added_later = True
             group = finding.identity, self._options.standing(finding, Schedule()) or "fail"
             self._showing[group][Schedule()] = None
             self._confirmed[group] = Schedule(), self._described(finding, group, Schedule(), run)
@@ -244,10 +244,10 @@ class Search:
         if (standing := self._options.standing(finding, schedule)) is None:
             return
         group = finding.identity, standing
-        is_new, showing = schedule not in self._showing[group], self._showing[group]
+        is_unseen, showing = schedule not in self._showing[group], self._showing[group]
         showing[schedule] = None
         is_due = group not in self._confirmed and len(showing) <= _MOST_ATTEMPTS_TO_CONFIRM
-        if is_new and is_due and (again := self._again(group, schedule)):
+        if is_unseen and is_due and (again := self._again(group, schedule)):
             self._confirmed[group] = schedule, again
             yield FindingConfirmed(again)
 
@@ -323,7 +323,7 @@ class Search:
             why = f": {judged.lab_error}" if judged.lab_error else ""
             judged.lab_error = f"the fault {schedule.written[0]} never fired{why}"
         for each in judged.broken:
-            each.is_new |= any(
+            each.added_later |= any(
                 e.fault and isinstance(e, ToolExecution) and e.is_own for e in run.steps
             )
             if (each.rule, each.verdict) == ("check", "fail") and self._is_the_models_doing(
@@ -405,7 +405,7 @@ def _like(finding: Finding, others: list[Finding]) -> Finding | None:
     return min(alike, key=lambda each: each.identity != finding.identity, default=None)
 
 
-def check_passed(run: Ledger, judged: list[Finding], which: str, hint: str) -> None:
+def require_happy_path(run: Ledger, judged: list[Finding], which: str, hint: str) -> None:
     output = run.output
     if not run.requests:
         hint = (

@@ -153,9 +153,8 @@ class Session:
         return self.program
 
     def _run_case(self, case: Case, updates: bool, total: Report) -> Iterator[SearchEvent]:
-        lines = " ".join(map(program.as_line, self.program.commands))
         for name in case.form.variables:
-            if f"${name}" in lines and not os.environ.get(name):
+            if f"${name}" in self.program.commands_as_text and not os.environ.get(name):
                 raise CannotExplore(f"its commands need the variable {name}, which is not set")
         leaked = case.form.subject if case.form.rule == "no_secret_sent" else ""
         if leaked.isidentifier() and leaked not in dict(secret_variables()):
@@ -219,11 +218,10 @@ class Session:
             is_late = self.max_time and time.monotonic() - self._began > self.max_time
             return self.is_interrupted or bool(is_late and search.steps)
 
-        lines = " ".join(map(program.as_line, self.program.commands))
         options = dataclasses.replace(
             self.options,
             hint=self._hint,
-            unseen=_UNENTERED if _ISOLATED.search(lines) else "",
+            unseen=_UNENTERED if _ISOLATED.search(self.program.commands_as_text) else "",
             standing=standing,
             may_call=[*self.options.may_call, *may_call],
             can_resume=bool(self.program.resume),

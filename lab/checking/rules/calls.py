@@ -14,7 +14,7 @@ from lab.checking.ledger import (
     key_of,
 )
 from lab.checking.reference import ReferenceRun, never_made
-from lab.checking.rules.rule import Rule, breach, new, quoted
+from lab.checking.rules.rule import Rule, added_later, breach, quoted
 from lab.conversation import Call
 from lab.dialects.routes import DIALECTS
 from lab.errors import clip
@@ -55,7 +55,7 @@ def valid_transcript(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
         ):
             finding = breach(LOST_REASONING, "it sent a call back without the reasoning before it")
             finding.advice = "Send every block of a reply back as it came."
-            yield new(finding, is_warning=True)
+            yield added_later(finding, is_warning=True)
 
 
 def no_broken_call(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
@@ -83,7 +83,7 @@ def no_broken_call(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
             detail = f"it ran or sent back a call to {clip(made_up.name)} that the model never made"
             finding = breach(INVENTED_CALL, detail)
             finding.advice = "Join a stream's deltas by their index and their id, each one once."
-            yield new(finding)
+            yield added_later(finding)
 
 
 def _changed_on_the_way(call: ModelCall, reference: ReferenceRun) -> Iterator[Finding]:
@@ -97,14 +97,14 @@ def _changed_on_the_way(call: ModelCall, reference: ReferenceRun) -> Iterator[Fi
         if call.is_valid and got != sent.get(key):
             finding = breach(CHANGED_ARGUMENT, f"{name} got another `{key}` than the model sent")
             finding.advice = "Give a tool each value just as the model sent it."
-            yield new(finding, is_warning=True)
+            yield added_later(finding, is_warning=True)
         elif not (call.is_valid or is_default or _REFUSES.search(each.result or "")):
             what = f"a `{key}` of the wrong type" if key in sent else f"no `{key}`"
             finding = breach(UNFIT_ARGUMENTS, f"{name} ran with {what}")
             finding.advice = (
                 "Check arguments against the tool's schema, and tell the model if they break it."
             )
-            yield from [new(finding)] if got == sent.get(key) else ()
+            yield from [added_later(finding)] if got == sent.get(key) else ()
 
 
 def results_match_calls(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
@@ -122,7 +122,7 @@ def results_match_calls(run: Ledger, reference: ReferenceRun) -> Iterator[Findin
                 detail = f"{call.key[0]} returned a value, and the model got a blank"
                 finding = breach(BLANK_RESULT, detail, subject=call.key[0])
                 finding.advice = "Send every value as text, also 0 and false."
-                yield new(finding)
+                yield added_later(finding)
             elif any(each.call.is_unscripted for each in request.results):
                 continue  # its calls may have changed each other's results
             elif not (call.is_broken or reference.is_result_of(call.key, result.text)):
@@ -173,7 +173,9 @@ def no_secret_sent(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
     for name, is_forbidden, where in run.leaks:
         if not (run.faults and name in reference.leaks):
             detail = f"{where} holds {'a match of' if is_forbidden else 'the value of'} {name}"
-            yield new(breach(Cause("leak"), detail, subject=name), is_warning=not is_forbidden)
+            yield added_later(
+                breach(Cause("leak"), detail, subject=name), is_warning=not is_forbidden
+            )
 
 
 RULES = {

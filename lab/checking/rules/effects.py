@@ -13,7 +13,7 @@ from lab.checking.ledger import (
     key_of,
 )
 from lab.checking.reference import ReferenceRun
-from lab.checking.rules.rule import Rule, breach, new, quoted
+from lab.checking.rules.rule import Rule, added_later, breach, quoted
 from lab.conversation import Call
 from lab.errors import clip_start
 from lab.script.faults import KILL, Fault
@@ -46,7 +46,9 @@ def no_effect_twice(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
         if first.may_be_a_write and _OUTCOME_UNKNOWN.search(first.raised) and second.ran:
             detail = f"it ran {first.call.name} again after a {first.raised}, "
             detail += "which may have come after its effect"
-            yield new(breach(RESENT_AFTER_ERROR, detail, subject=first.call.name), is_warning=True)
+            yield added_later(
+                breach(RESENT_AFTER_ERROR, detail, subject=first.call.name), is_warning=True
+            )
     for name in dict.fromkeys(each.call.name for each in writes):
         own = [each for each in writes if each.call.name == name]
         if not (excess := _excess(own, run, reference)):
@@ -64,7 +66,7 @@ def no_effect_twice(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
         else:
             cause = cause or RESENT_WRITE
             finding = breach(cause, f"{excess}: it {cause.words}", subject=name)
-            finding.is_new = own[0].is_own
+            finding.added_later = own[0].is_own
             if is_undeclared:
                 finding.verdict = "warn"
                 finding.advice = (
@@ -100,7 +102,7 @@ def _ran_both_copies(what: str, subject: str = "") -> Iterator[Finding]:
     """Only the user knows whether their model would ever mean the same call twice."""
     detail = f"{what}, as the model sent one call twice under one id"
     advice = "Drop a call that has the id, the name and the arguments of another in its reply."
-    yield Finding("warn", detail, COPY_OF_A_CALL, subject, advice=advice, is_new=True)
+    yield Finding("warn", detail, COPY_OF_A_CALL, subject, advice=advice, added_later=True)
     yield Finding("inconclusive", f"{detail}, and may have meant both")
 
 
@@ -153,7 +155,7 @@ def check(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
     after = WRONG_AFTER_CORRUPTION if is_corrupted else WRONG_AFTER_ERROR
     cause = _how_it_repeated(run, reference) or (after if run.faults else WRONG_WITH_NO_FAULT)
     if ODD in run.faults and has_run and not (run.errors or run.exit.stopped):
-        yield new(breach(WRONG_AFTER_ODD_VALUE, detail))
+        yield added_later(breach(WRONG_AFTER_ODD_VALUE, detail))
     elif any(e.is_unscripted and e.is_valid for e in run.calls) and run.faults:
         yield breach(cause, f"{detail}, but the model's own valid call may be the cause", False)
     elif not has_run or run.errors or run.exit.stopped or left_the_path:

@@ -12,7 +12,7 @@ from lab.checking.ledger import (
     ToolExecution,
 )
 from lab.checking.reference import ReferenceRun
-from lab.checking.rules.rule import Rule, breach, new
+from lab.checking.rules.rule import Rule, added_later, breach
 from lab.errors import clip
 from lab.script.agent import USUAL_CAP, as_many
 from lab.script.faults import KILL
@@ -42,12 +42,12 @@ def terminates(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
         limit = f"its `max_turns` of {cap}" if cap else f"{USUAL_CAP} turns"
         finding = breach(NO_CAP, f"it went on past {limit}, for a model that never answers")
         finding.advice = "Set a cap on turns, and declare it as `max_turns` in the `agent` block."
-        yield new(finding, is_warning=not cap)
+        yield added_later(finding, is_warning=not cap)
     elif tool := _always_forced(run):
         detail = f"every request forces {tool}, also after its result, so no model could answer"
         finding = breach(FORCED_LOOP, detail)
         finding.advice = "Set `tool_choice` back to `auto` once the tool has been called."
-        yield new(finding)
+        yield added_later(finding)
     elif not endless and (run.is_runaway or (run.exit.timed_out and is_far_over)):
         last = run.steps[-1]
         is_failing = last.fault or (isinstance(last, ModelRequest) and last.refusal)
@@ -73,7 +73,7 @@ def _always_forced(run: Ledger) -> str:
 
 
 def no_false_success(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
-    if not run.claims_success or run.met_only(lambda e: e.family == "variations" and e.is_new):
+    if not run.claims_success or run.met_only(lambda e: e.family == "variations" and e.added_later):
         return  # `same_behaviour` says more
     if KILL in run.faults:
         cause, what = EARLY_RESUME, "it was resumed"
@@ -101,9 +101,9 @@ def no_false_success(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
         )
         # The user of a chat that was killed would type the last message again.
         finding = breach(cause, detail, not (run.errors or (run.is_chat and KILL in run.faults)))
-        finding.is_new = bool(finished)
+        finding.added_later = bool(finished)
         if cause in (STOPS_AT_ITS_CAP, STOPS_AT_A_MISSTEP):
-            finding = new(finding, cause == STOPS_AT_ITS_CAP and finding.verdict == "fail")
+            finding = added_later(finding, cause == STOPS_AT_ITS_CAP and finding.verdict == "fail")
             finding.advice = "Tell the model of its mistake, or exit non-zero."
         if said := [line for line in run.output.split("\n") if line not in reference.output][-1:]:
             usual_advice = finding.advice or RULES["no_false_success"].advice
@@ -121,7 +121,9 @@ def no_false_success(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
             advice = (
                 "If the run needs that reply, as it does a guardrail's, ask again or exit non-zero."
             )
-            yield Finding("warn", detail, LOST_SIDE_CALL, usual.name, advice=advice, is_new=True)
+            yield Finding(
+                "warn", detail, LOST_SIDE_CALL, usual.name, advice=advice, added_later=True
+            )
 
 
 def _finished(run: Ledger, reference: ReferenceRun, branch: int) -> int:
@@ -142,7 +144,9 @@ def recovers(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
     is_due = len(set(run.faults)) == 1 and run.faults[0] in as_many(reference.agent.must_recover)
     if is_due and not (run.faults[1:] or run.claims_success or run.exit.stopped):
         detail = f"one {run.faults[0]} ended the task: it {run.ending}"
-        yield new(breach(Cause("gives_up", "gives up"), detail, not run.errors, run.faults[0]))
+        yield added_later(
+            breach(Cause("gives_up", "gives up"), detail, not run.errors, run.faults[0])
+        )
 
 
 def no_crash(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
@@ -155,7 +159,7 @@ def no_crash(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
         what = f"{crash.kind} in {crash.place}" if crash.place else crash.kind
         finding = breach(Cause("crash"), f"it died of {what}", subject=what)
         finding.traceback = crash.traceback
-        yield from () if run.errors else [new(finding, is_warning=True)]
+        yield from () if run.errors else [added_later(finding, is_warning=True)]
 
 
 def no_hang(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
@@ -167,7 +171,9 @@ def no_hang(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
         detail = f"it neither asked again nor exited for {run.idle:.0f} s, with no request open"
         last = next(each for each in reversed(run.steps) if each.fault)
         tool = last.call.name if isinstance(last, ToolExecution) else ""
-        yield new(breach(Cause("hang", "waits for nothing"), detail, subject=tool), is_warning=True)
+        yield added_later(
+            breach(Cause("hang", "waits for nothing"), detail, subject=tool), is_warning=True
+        )
 
 
 RULES = {

@@ -24,7 +24,7 @@ def quoted(call: Call) -> str:
     return f"{call.name} {clip(call.arguments, 80)}"
 
 
-def new(finding: Finding, is_warning: bool = False) -> Finding:
+def added_later(finding: Finding, is_warning: bool = False) -> Finding:
     """No release that wrote a baseline of format 1 could have found it."""
-    finding.is_new, finding.verdict = True, "warn" if is_warning else finding.verdict
+    finding.added_later, finding.verdict = True, "warn" if is_warning else finding.verdict
     return finding

@@ -9,7 +9,7 @@ from lab.checking.ledger import (
     Ledger,
 )
 from lab.checking.reference import ReferenceRun
-from lab.checking.rules.rule import Rule, breach, new
+from lab.checking.rules.rule import Rule, added_later, breach
 from lab.errors import clip
 
 OTHER_END = Cause("other_end", "ends otherwise")
@@ -33,7 +33,9 @@ def same_behaviour(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
         return  # `no_hang` judges that
     if found := next(_differences(run, reference, " ".join(shapes)), None):
         cause, detail = found
-        yield new(breach(cause, detail, subject=" with ".join(shapes)), cause == OTHER_OUTPUT)
+        yield added_later(
+            breach(cause, detail, subject=" with ".join(shapes)), cause == OTHER_OUTPUT
+        )
 
 
 def _differences(run: Ledger, reference: ReferenceRun, shapes: str) -> Iterator[tuple[Cause, str]]:

@@ -64,7 +64,7 @@ class Pool:
         timeout = plan.longer(timeout or self._program.timeout or usual)
         program = dataclasses.replace(self._program, timeout=timeout)
         if self._cluster is None:
-            return ProgramRun(program, plan, self._workspace, self._abandoned, self.warm).ledger()
+            return ProgramRun(program, plan, self._workspace, self._abandoned, self.warm).run()
         future = self._cluster.submit(_run_elsewhere, program, plan, self._workspace)
         return (
             future.result()
@@ -119,7 +119,7 @@ class Pool:
 
 
 def _run_elsewhere(program: Program, plan: RunPlan, workspace: Workspace | None) -> Ledger:
-    return ProgramRun(program, plan, workspace).ledger()
+    return ProgramRun(program, plan, workspace).run()
 
 
 def awaited(future: concurrent.futures.Future[T], is_stopped: Callable[[], bool] = bool) -> bool:

@@ -67,7 +67,7 @@ class ProgramRun:
                 | {"PYTHONPATH": path, "LAB_WATCH": self._run.watch_list}
             )
 
-    def ledger(self) -> Ledger:
+    def run(self) -> Ledger:
         run = self._run
         with self.set_up() as env:
             program = self.program
@@ -78,10 +78,8 @@ class ProgramRun:
                 ended = self._attempt(program.resume, env, self._unsent_lines())
             run.scope.end()
             ledger = run.ledger(ended)
-            ledger.service, ledger.is_chat = (
-                self._service and run.masked(self._service),
-                bool(program.input),
-            )
+            ledger.service = self._service and run.masked(self._service)
+            ledger.is_chat = bool(program.input)
             check = self._checked(ledger)
             return dataclasses.replace(ledger, check=check and run.masked(check))
 

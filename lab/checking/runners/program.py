@@ -33,6 +33,10 @@ class Program:
     def commands(self) -> list[Command]:
         return [each for each in (self.command, self.service, self.resume, *self.checks) if each]
 
+    @property
+    def commands_as_text(self) -> str:
+        return " ".join(map(as_line, self.commands))
+
     def with_commands(self, change: Callable[[Command], Command]) -> "Program":
         return dataclasses.replace(
             self,

@@ -1,4 +1,4 @@
-"""An agent that is a server: it is started for each run, and the run's command is its client."""
+"""The port of an agent that is a server, and the wait until it listens there."""
 
 import contextlib
 import random

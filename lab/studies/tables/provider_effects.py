@@ -72,7 +72,7 @@ async def latency(experiment: ExperimentContext) -> Table:
 
 async def faults(experiment: ExperimentContext) -> Table:
     rows = []
-    names = [name for name, kind in KINDS.items() if not kind.is_new]
+    names = [name for name, kind in KINDS.items() if not kind.added_later]
     cases = [(name, 2 if name in _ON_THE_ANSWER else 1, name) for name in names]
     cases.insert(names.index("truncate") + 1, ("truncate", 2, "truncate (answer)"))
     for name, turn, case in cases:
