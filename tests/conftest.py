@@ -42,3 +42,12 @@ def testbed(tmp_path):
 @pytest.fixture
 def url(testbed):
     return testbed.server.base_url
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    """Many tests earn the plugin's warnings on purpose, so these stay out of the summary."""
+    report = yield
+    if report.passed:
+        report.sections.clear()
+    return report
