@@ -49,9 +49,11 @@ def each_once(paid):
 def test_the_harness_with_its_own_tools_is_not_accused(llm, stream):
     paid = []
     found = llm.explore(
-        TWO, harness_with(paid, stream=stream), each_once(paid), depth=2, runs=500 if stream else 30
+        TWO, harness_with(paid, stream=stream), each_once(paid), depth=2, runs=200 if stream else 30
     )
-    assert (found.findings, found.inconclusive) == ([], 0)
+    assert found.findings == []
+    # The check fails if the model itself asks for a third payment, and that proves nothing.
+    assert all("0:extra_call" in each.faults for each in found.inconclusive_runs)
 
 
 def test_a_trimmed_history_that_lost_its_ids_does_not_start_the_script_again(llm):

@@ -41,7 +41,7 @@ QUICK = ("retries the whole run", "repairs a call", "pairs results by id")
 )
 def test_a_bug_is_found_in_this_process_with_its_least_schedule(llm, name):
     bug = BUGS[name]
-    found = llm.explore(SCRIPT, function(name), depth=len(bug.faults), runs=60)
+    found = llm.explore(SCRIPT, function(name), depth=len(bug.faults))
     assert [each.rule for each in found.findings if is_least(vars(each), bug)].count(
         bug.rule
     ) == 1, found

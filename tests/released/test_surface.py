@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.kit import AGENT, chat, lab, started
+from tests.kit import AGENT, chat, lab
 from tests.released import STORED, copied, stored, surface
 
 RELEASED = stored("surface.json")
@@ -65,17 +65,13 @@ def test_a_study_gives_the_released_figures_and_keeps_its_json_keys(llm):
     [
         pytest.param(name, marks=() if name in QUICK_TABLES else pytest.mark.long)
         for name in RELEASED["tables"]
+        if name != "crashes"  # it takes a minute, so the one test that runs it checks its keys
     ],
 )
 def test_a_table_keeps_its_json_keys(llm, name):
     if name == "live":
         llm.script("plan")
-    if name == "crashes":  # it can outlast the time that `lab` allows
-        with started("tables", name, "--json") as child:
-            text = child.communicate()[0]
-    else:
-        text = lab("tables", name, "--json").stdout
-    assert_keys_kept(f"tables {name}", text)
+    assert_keys_kept(f"tables {name}", lab("tables", name, "--json").stdout)
 
 
 A, B = "a POSITIONAL_OR_KEYWORD", "b POSITIONAL_OR_KEYWORD 1"

@@ -1,11 +1,13 @@
+import json
 import re
 
 import pytest
 
 from lab.harness.journal import Journal
-from lab.studies.tables.crashes import SCENARIOS, Scenario, crashes, sweep
+from lab.studies.tables.crashes import SCENARIOS, Scenario, sweep
 from lab.trace.format import events
-from tests.kit import ROOT
+from tests.kit import ROOT, started
+from tests.released.test_surface import assert_keys_kept
 
 TWO_WRITES = Scenario(
     {"turns": [{"call": [{"blind": {"label": each}} for each in "ab"]}, {"say": "Done."}]}
@@ -19,8 +21,11 @@ async def test_no_crash_breaks_a_promise(testbed):
 
 
 @pytest.mark.long
-async def test_the_whole_sweep_finds_no_violation(testbed):
-    rows = (await crashes(testbed)).rows
+def test_the_whole_sweep_finds_no_violation():
+    with started("tables", "crashes", "--json") as child:
+        text = child.communicate()[0]
+    assert_keys_kept("tables crashes", text)
+    rows = json.loads(text)["crashes"]
     assert [violation for row in rows for violation in row["details"]] == []
     assert sum(row["points"] for row in rows) >= 500
     assert sum(row["sigkills"] for row in rows) >= 10
