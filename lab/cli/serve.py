@@ -30,6 +30,11 @@ def serve(
 ) -> None:
     """Serve scripts. The first line on stdout is the base URL."""
     gc.disable()  # until it serves: looking for cycles would be a tenth of the start
+    from lab.billing import tokens
+    from lab.plumbing import threads
+
+    threads.start(tokens.encoding)  # beside the imports, which wait for the disk and OpenSSL
+
     from lab.cli import foreground
     from lab.provider.scope import Scope
     from lab.provider.scripted import Options
