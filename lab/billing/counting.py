@@ -20,7 +20,7 @@ from lab.plumbing.memo import Memo
 
 Family = Literal["4", "5", "o"]
 _UNPARSED = object()
-_CALLS = attrgetter("calls")
+_PARALLEL = 1 << 40  # marks the count of a message with parallel calls, so that one sum finds them
 _IS_COUNTED = attrgetter("is_counted")
 
 # Tokens around the text of a request. A suffix names a family. A pair is by `TokenRule.per_item`.
@@ -55,11 +55,11 @@ def input_tokens(conversation: Conversation, rule: TokenRule) -> int:
     family = rule.family(conversation.model)
     per_item = rule.per_item
     messages = conversation.messages
-    total = sum(map(_MESSAGES[family, per_item].__getitem__, messages))
+    parallel, total = divmod(sum(map(_MESSAGES[family, per_item].__getitem__, messages)), _PARALLEL)
     lead = messages[0] if messages and messages[0].role == "system" else None
     form = _counted_format(conversation)
     total += _PREAMBLES[_Preamble(family, per_item, lead, conversation.tools, form)]
-    if not per_item and messages and max(map(len, map(_CALLS, messages))) > 1:
+    if parallel:
         total += _joined_results(messages, family)
     if family != "5" and conversation.forced_tool:
         total += _FORCED_CALL + _recipient(conversation.forced_tool)
@@ -103,7 +103,7 @@ def _message(family: Family, per_item: bool, message: Message) -> int:
         total += count_once(message.text) + (count(f":{message.name}") if message.name else 0)
     extra = _CALL_EXTRA_5 if family == "5" else 0
     if len(message.calls) > 1 and not per_item:
-        return total + _PARALLEL_CALLS + extra + _wrapper(message.calls)
+        return _PARALLEL + total + _PARALLEL_CALLS + extra + _wrapper(message.calls)
     for call in message.calls:
         arguments = call.arguments if per_item else _compact(call.arguments)
         total += _CALL + per_item + extra + _recipient(call.name)

@@ -1,6 +1,7 @@
 """What every dialect needs in order to read JSON into messages and parts."""
 
 import contextlib
+import functools
 import hashlib
 from collections.abc import Callable, Container, Iterable, Sequence
 from itertools import groupby
@@ -9,6 +10,7 @@ from typing import Generic, TypeVar
 import msgspec
 
 from lab.conversation import Media, Message, Part, Text, Unknown, text_of
+from lab.dialects.known_starts import LONG, KnownStarts
 from lab.dialects.wire import ApiError, InvalidRequest
 from lab.plumbing import jsontext, limits
 from lab.plumbing.jsontext import Object, as_object, as_text, canonical
@@ -31,12 +33,25 @@ def parse_body(
     data: bytes, decoder: msgspec.json.Decoder[T], history_key: str = "", check_depth: bool = True
 ) -> T:
     try:
-        body = jsontext.decode(data, decoder)
-        if check_depth:
-            _check_depth(data, getattr(body, history_key, None))
-        return body
+        if history_key and len(data) in LONG:
+            starts: KnownStarts[T] = _known_starts(decoder, history_key)
+            return starts.decode(data)
+        return (
+            _decoded(decoder, history_key, data) if check_depth else jsontext.decode(data, decoder)
+        )
     except ValueError as error:
         raise InvalidRequest(ApiError(f"The request body is not valid: {error}.")) from None
+
+
+@functools.cache
+def _known_starts(decoder: msgspec.json.Decoder[T], history_key: str) -> KnownStarts[T]:
+    return KnownStarts(functools.partial(_decoded, decoder, history_key), history_key)
+
+
+def _decoded(decoder: msgspec.json.Decoder[T], history_key: str, data: bytes) -> T:
+    body = jsontext.decode(data, decoder)
+    _check_depth(data, getattr(body, history_key, None))
+    return body
 
 
 def _check_depth(data: bytes, history: object) -> None:

@@ -83,9 +83,10 @@ def rendered(
     if request.stream:
         return _streamed(dialect, request, stamped, rows)
     body = dialect.render_response(request, stamped)
-    for edit in (row.body for row in rows if row.body):
-        edit(value := jsontext.as_object(jsontext.loads(body)))
-        body = jsontext.encode(value)
+    for row in rows:
+        if row.body:
+            row.body(value := jsontext.as_object(jsontext.loads(body)))
+            body = jsontext.encode(value)
     return plain(body, fault)
 
 

@@ -6,6 +6,7 @@ from lab.billing import counting, tokens
 from lab.conversation import Call, Conversation, Reply, Usage
 from lab.dialects.wire import Dialect, Request, StampedReply
 from lab.errors import ScriptError
+from lab.plumbing.memo import Memo
 from lab.provider import delivery
 from lab.script import faults
 from lab.script.faults import KINDS, Fault
@@ -85,7 +86,9 @@ def finish(
     if turn.reply.finish == "pause" and not dialect.can_pause:
         cause = f"the {dialect.name} dialect cannot express `finish: pause`"
         raise ScriptError("lab_cannot_express", f"turn {turn.turn}: {cause}")
-    reply = _with_ids(turn.reply, dialect.call_prefix + turn.stamp)
+    reply = turn.reply
+    if reply.calls:
+        reply = _WITH_IDS[reply, dialect.call_prefix + turn.stamp]
     for row in dialect.variations.named(fault.names) if fault else ():
         reply = row.reply(reply, request) if row.reply else reply
     if fault and (alter := KINDS[fault.name].alter):
@@ -112,11 +115,13 @@ def with_pinned_cache(usage: Usage, pinned: Pinned) -> Usage:
     return Usage(max(usage.input, cached + written), usage.output, cached, written)
 
 
-def _with_ids(reply: Reply, prefix: str) -> Reply:
-    if not reply.calls:
-        return reply
+def _with_ids(key: tuple[Reply, str]) -> Reply:
+    reply, prefix = key
     numbered = enumerate(reply.calls)
     return reply.with_calls(replace(call, id=call.id or f"{prefix}p{i}") for i, call in numbered)
+
+
+_WITH_IDS = Memo(_with_ids, lambda key: 2 * len(repr(key[0])))
 
 
 def _within(

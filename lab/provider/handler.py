@@ -5,9 +5,10 @@ import contextlib
 import functools
 import logging
 
-from aiohttp import web
+from aiohttp import HttpVersion11, web
 from aiohttp.http import HttpProcessingError
 from msgspec.structs import replace
+from multidict import CIMultiDict
 
 from lab.dialects import routes
 from lab.dialects.wire import ApiError, Dialect, HttpResponse, InvalidRequest
@@ -191,10 +192,32 @@ async def read_body(request: web.BaseRequest, limit: int = 0) -> bytes:
     return b"".join(chunks)
 
 
+class _WholeResponse(web.StreamResponse):
+    """The usual reply. Building it as aiohttp does is a tenth of the work on a small request."""
+
+    keep_alive = True
+
+    def __init__(self, response: HttpResponse) -> None:
+        super().__init__()
+        self._whole = response
+
+    async def prepare(self, request: web.BaseRequest) -> None:
+        body = b"".join(self._whole.chunks)
+        headers = CIMultiDict(self._whole.headers)
+        headers["content-length"] = str(len(body))
+        await request.writer.write_headers("HTTP/1.1 200 OK", headers)
+        await request.writer.write_eof(body)
+
+    async def write_eof(self, data: bytes = b"") -> None:
+        """Nothing is left to write."""
+
+
 async def _send(http: web.BaseRequest, response: HttpResponse) -> web.StreamResponse:
     if response.first_delay:
         await asyncio.sleep(response.first_delay)
     if response.end == "complete" and not response.delay:
+        if response.status == 200 and http.version == HttpVersion11 and http.keep_alive:
+            return _WholeResponse(response)
         body = b"".join(response.chunks)
         return web.Response(status=response.status, headers=response.headers, body=body)
     stream = web.StreamResponse(status=response.status or 200, headers=response.headers)

@@ -1,6 +1,7 @@
 """The reply that a script gives to a conversation."""
 
 import traceback
+from collections.abc import Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,7 +12,7 @@ from lab.plumbing.jsontext import as_list, as_object, dumps, encode, loads_or
 from lab.script import conditions, turns
 from lab.script.faults import Fault
 from lab.script.model import CompiledStep, Script, ScriptFunction
-from lab.script.schema import Pinned
+from lab.script.schema import Pinned, When
 
 
 class ScriptedTurn(Struct):
@@ -58,8 +59,7 @@ def respond(script: Script, conversation: Conversation, clues: turns.Clues) -> S
         step = _otherwise(step, f"{script.place(branch, turn)}: {outcome}")
         injected = step.faults or injected
     reply = step.filled(groups) if groups else step.unfilled
-    is_for_schema = any(when and when.schema for when in (script.branches[branch].when, step.when))
-    reply = _as_demanded(reply, conversation, is_for_schema)
+    reply = _as_demanded(reply, conversation, (script.branches[branch].when, step.when))
     return ScriptedTurn(branch, turn, reply, injected, step.usage, found)
 
 
@@ -108,13 +108,16 @@ def _written(value: object) -> str:
     return value if isinstance(value, str) else dumps(value)
 
 
-def _as_demanded(reply: Reply, conversation: Conversation, is_for_schema: bool = False) -> Reply:
+def _as_demanded(
+    reply: Reply, conversation: Conversation, whens: Sequence[When | None] = ()
+) -> Reply:
     """Where a call is demanded, an answer goes through the tool that is offered for it."""
     if reply.calls:
         return with_calls_as_offered(reply, conversation)
     if conversation.tool_choice != "required":
         return reply
     forced = conversation.forced_tool
+    is_for_schema = any(when and when.schema for when in whens)
     names = (forced,) if is_for_schema and forced else turns.FINAL_TOOLS
     tool = next((tool for tool in conversation.tools if tool.name in names), None)
     if tool is None:
@@ -129,7 +132,7 @@ def _as_demanded(reply: Reply, conversation: Conversation, is_for_schema: bool =
 
 
 def with_calls_as_offered(reply: Reply, conversation: Conversation) -> Reply:
-    calls = tuple(_as_offered(call, conversation) for call in reply.calls)
+    calls = tuple([_as_offered(call, conversation) for call in reply.calls])
     return reply if calls == reply.calls else reply.with_calls(calls)
 
 

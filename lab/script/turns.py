@@ -9,7 +9,8 @@ import enum
 import functools
 import re
 from collections.abc import Callable, Sequence
-from itertools import compress, takewhile
+from itertools import compress, repeat, takewhile
+from operator import eq
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -103,7 +104,7 @@ def find(script: Script, branch: int, messages: Sequence[Message], clues: Clues)
         if (highest := max(marks)) >= 0:
             doubt = f"only an id quoted in text shows that turn {highest} was played"
     start = marks.index(highest) + 1 if highest >= 0 else 0
-    replies = list(compress(messages[start:], map(_UNSTAMPED_REPLY.__eq__, marks[start:])))
+    replies = list(compress(messages[start:], map(eq, marks[start:], repeat(_UNSTAMPED_REPLY))))
     turn = max(highest, _UNSTAMPED) + 1
     if not replies:
         return Found(turn, True, doubt)
@@ -117,9 +118,8 @@ def find(script: Script, branch: int, messages: Sequence[Message], clues: Clues)
         others -= own.first_saying.keys()
         replies = [reply for reply in replies if normal(reply.text) not in others]
     prefill = last if clues.has_prefill else None
-    since_user = {id(each) for each in takewhile(lambda m: m.role != "user", reversed(messages))}
     may_be_cut = functools.partial(clues.may_be_cut, branch)
-    found = _follow(own, turn, replies, prefill, since_user, may_be_cut)
+    found = _follow(own, turn, replies, prefill, messages, may_be_cut)
     return replace(found, doubt=doubt or found.doubt)
 
 
@@ -128,7 +128,7 @@ def _follow(
     first: int,
     replies: list[Message],
     prefill: Message | None,
-    since_user: set[int],
+    messages: Sequence[Message],
     may_be_cut: Callable[[int], bool],
 ) -> Found:
     """Follows replies that have no stamp through the script, from the turn `first` on.
@@ -139,6 +139,7 @@ def _follow(
     if prefill or since != first or replies[: len(known)] != known:
         known, state = [], (first, "", False)
     (turn, doubt, by_call_alone), is_settled = state, not prefill
+    since_user = _since_the_user_spoke(messages) if len(replies) > len(known) else set()
     for count, message in enumerate(replies[len(known) :], len(known)):
         step = branch.step_at(turn)
         text = message.text
@@ -180,6 +181,10 @@ def _follow(
     if is_settled:
         branch.followed = replies, first, (turn, doubt, by_call_alone)
     return Found(turn, turn == first, doubt)
+
+
+def _since_the_user_spoke(messages: Sequence[Message]) -> set[int]:
+    return {id(each) for each in takewhile(lambda m: m.role != "user", reversed(messages))}
 
 
 def _likeness(message: Message, text: str, reply: Reply, may_be_cut: bool) -> _Likeness:

@@ -1,5 +1,7 @@
 """Each rule, on ledgers that the test builds."""
 
+import dataclasses
+
 import pytest
 
 from lab.checking import rules
@@ -142,3 +144,17 @@ def test_an_agent_that_backs_off_for_longer_each_time_does_not_hang(earlier_wait
     second.time = earlier_wait
     run = ledger(first, second, exit=Exit(1, 200, "its time was up", timed_out=True), idle=140)
     assert verdicts(run, "no_hang") == expected
+
+
+@pytest.mark.parametrize(
+    ("fault", "bodies", "expected"),
+    [
+        ("context_overflow", [b"abc"] * 3, [("warn", "futile_retry")]),
+        ("context_overflow", [b"abc"] * 2, []),
+        ("context_overflow", [b"abc", b"ab", b"a"], []),
+        ("rate_limit", [b"abc"] * 3, []),
+    ],
+)
+def test_only_a_retry_that_cannot_work_is_futile(fault, bodies, expected):
+    tries = [dataclasses.replace(request(0, fault=fault), body=body) for body in bodies]
+    assert verdicts(ledger(*tries, code=1), "no_futile_retry") == expected

@@ -52,6 +52,18 @@ def test_warm_and_cold_find_the_same(package, before, after, why_cold):
     assert why_cold in said
 
 
+def test_a_deferred_model_is_built_before_the_fork_if_the_agent_uses_it():
+    package = """
+import pydantic
+class Used(pydantic.BaseModel, defer_build=True): n: int
+class Unused(pydantic.BaseModel, defer_build=True): n: int
+"""
+    built = "(heavy.Used.__pydantic_complete__, heavy.Unused.__pydantic_complete__)"
+    after = f"note({str(Path('built.txt').absolute())!r}, {built}); heavy.Used(n=1)"
+    explored(importing(package, after=after))
+    assert set(Path("built.txt").read_text().splitlines()) == {"(False, False)", "(True, False)"}
+
+
 def test_a_bug_that_only_a_warm_run_shows_is_not_reported():
     after = "HAS -= {'swallows'} if heavy.PID == os.getpid() else set()"
     shown, _, said = explored(importing("import os\nPID = os.getpid()", after=after))

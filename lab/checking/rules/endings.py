@@ -1,5 +1,6 @@
 """The rules about how a run ends."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
@@ -31,6 +32,8 @@ NO_CAP = Cause("no_cap", "has no cap on its turns")
 FORCED_LOOP = Cause("forced_loop", "forces a call in every request")
 STOPS_AT_A_MISSTEP = Cause("stops_at_a_misstep", "takes a model's mistake for the end")
 STOPS_AT_ITS_CAP = Cause("stops_at_its_cap", "exits 0 at its cap")
+FUTILE_RETRY = Cause("futile_retry", "retries a prompt that is too long")
+_FUTILE_TRIES = 3
 _TOO_MANY_AFTER_A_TIMEOUT = 20
 _LONGEST_BACKOFF_STEP = 10  # times the wait before
 
@@ -176,6 +179,13 @@ def no_hang(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
         )
 
 
+def no_futile_retry(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
+    tries = Counter(each.body for each in run.requests if each.fault == "context_overflow")
+    if (most := max(tries.values(), default=0)) >= _FUTILE_TRIES and not run.exit.stopped:
+        detail = f"it sent the very same request {most} times, though it was too long"
+        yield added_later(breach(FUTILE_RETRY, detail), is_warning=True)
+
+
 RULES = {
     "terminates": Rule(
         terminates,
@@ -205,5 +215,10 @@ RULES = {
         "With no request open, it neither asks nor exits, even in three times the timeout. A "
         "warning.",
         "Give every wait a timeout, and end it when the connection closes.",
+    ),
+    "no_futile_retry": Rule(
+        no_futile_retry,
+        "It sends a prompt that was refused as too long three times, unchanged. A warning.",
+        "Shorten the prompt, or give up at once. Retry only an error that can pass, such as a 429.",
     ),
 }

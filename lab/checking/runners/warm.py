@@ -95,7 +95,7 @@ class WarmPython:
         """`program` and `env` are as in a run, and must last as long as the search."""
         self.is_possible, parts = False, split(program.command)
         log = self._folder / "imports"
-        imports = json.loads(log.read_bytes() or b"[]") if log.exists() else []
+        imports, models = json.loads((log.exists() and log.read_bytes()) or b"[[], []]")
         if not (parts and any(name and "-packages" in path for name, path, _ in imports)):
             return  # it imports nothing that is worth the trouble
         of_one_run = [k for k, v in env.items() if v and ("://127.0.0.1:" in v or k == "PWD")]
@@ -116,7 +116,7 @@ class WarmPython:
         self._stack.enter_context(parent)
         flaw = "its packages could not be imported by themselves"
         with contextlib.suppress(OSError, ValueError), ours.makefile("rb", 0) as lines:
-            ours.sendall(json.dumps([imports, of_one_run]).encode() + b"\n")
+            ours.sendall(json.dumps([imports, models, of_one_run]).encode() + b"\n")
             while not select.select([ours], [], [], 0.05)[0]:
                 if stop():
                     return

@@ -28,7 +28,7 @@ CASES = {
     "unseen conversations": ("fresh", 20),
     **{f"small, {name}": (name, 0) for name in ("responses", "messages", "gemini", "converse")},
 }
-ROUNDS, SECONDS = 5, 1
+ROUNDS, SECONDS = 9, 1
 
 
 def seconds(work, times=1):
@@ -74,11 +74,8 @@ def against_peers(folder):
         with running(command) as server:
             return server.first_reply
 
-    line(
-        "first reply, s",
-        {k: median(start(v) for _ in range(5)) for k, v in servers.items()},
-        "{:.2f}",
-    )
+    starts = [{key: start(command) for key, command in servers.items()} for _ in range(ROUNDS)]
+    line("first reply, s", {key: median(each[key] for each in starts) for key in servers}, "{:.2f}")
     print(
         f"\n1,000 turns cost {long / short:.1f} times as much as 100: {long * 1e3:.2f} ms against {short * 1e3:.2f} ms"
     )

@@ -22,7 +22,7 @@ def agent():
     url, messages = os.environ["OPENAI_BASE_URL"], [{"role": "user", "content": "Go."}]
     connection = http.client.HTTPConnection(url.split("/")[2])
     try:
-        while True:
+        for _ in range(10):
             connection.request("POST", "/v1/chat/completions", json.dumps({"model": "m", "messages": messages, "tools": [{"type": "function", "function": {"name": "step"}}]}).encode())
             (choice,) = json.load(connection.getresponse())["choices"]
             message = choice["message"]
@@ -30,6 +30,7 @@ def agent():
                 assert message["content"] == "Done."
                 return
             messages += [message, *({"role": "tool", "tool_call_id": each["id"], "content": str(json.loads(each["function"]["arguments"]))} for each in message["tool_calls"])]
+        raise RuntimeError("too many turns")
     finally:
         connection.close()
 """

@@ -51,7 +51,7 @@ def _file_of(name: str) -> str:
 
 
 def record_imports(path: str) -> None:
-    """In a cold run. At its end, writes each installed module with its file."""
+    """In a cold run. At its end, writes each installed module with its file, and the models."""
     log, pid = _ImportLog(), os.getpid()
     sys.meta_path.insert(0, log)
 
@@ -62,9 +62,23 @@ def record_imports(path: str) -> None:
         entries = [(n if looplab_watch.is_installed(f) else "", f, c) for n, f, c in files]
         if os.getpid() == pid:
             with open(path, "w") as file:
-                json.dump(entries, file)
+                json.dump([entries, [n for n, m in _deferred_models() if _is_built(m)]], file)
 
     atexit.register(write)
+
+
+def _deferred_models() -> list[tuple[str, Any]]:
+    """Pydantic builds the official SDKs' models at first use, which can be a third of a run."""
+    base = getattr(sys.modules.get("pydantic.main"), "BaseModel", None)
+    models = base.__subclasses__() if base else []
+    for model in models:  # it grows
+        models += model.__subclasses__()
+    deferred = (each for each in models if getattr(each, "model_config", {}).get("defer_build"))
+    return [(f"{each.__module__}.{each.__qualname__}", each) for each in deferred]
+
+
+def _is_built(model: Any) -> bool:
+    return bool(vars(model).get("__pydantic_complete__"))
 
 
 def _preload(entries: list[Any], of_one_run: list[str]) -> tuple[str, dict[str, str | None]]:
@@ -174,7 +188,11 @@ def serve(control_handle: int) -> None:
     sys.path[:] = filter(None, sys.path)  # the current folder
     gc.disable()
     with control.makefile("rb") as lines:
-        flaw, set_by_packages = _preload(*json.loads(lines.readline()))
+        imports, built, of_one_run = json.loads(lines.readline())
+    flaw, set_by_packages = _preload(imports, of_one_run)
+    for name, model in _deferred_models():
+        if name in built:
+            model.model_rebuild(raise_errors=False)
     for stream in (sys.stdout, sys.stderr):
         stream.flush()
     quick_exit.preloaded = frozenset(sys.modules)
