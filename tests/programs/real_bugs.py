@@ -2,7 +2,7 @@
 
 `make real-bugs` runs it, and `python -m tests.programs.real_bugs NAME…` runs some. A bug is found
 if a rule is broken under one of its case's `kinds` on the one release, and not on the other.
-Each report is kept in .lab/real-bugs.
+`--quick` leaves out the other kinds, which cannot change that. Reports are kept in .lab/real-bugs.
 """
 
 import json
@@ -15,6 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from lab.checking.explore.schedules import NAMES
 from lab.plumbing import documents
 from tests.programs.coding_agents import without_network
 
@@ -48,7 +49,7 @@ def installed(bug, release):
     return [home / "bin/python", bug / "agent.py"]
 
 
-def explored(bug, release, case):
+def explored(bug, release, case, is_quick):
     command = list(map(str, installed(bug, release)))
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "empty").mkdir()
@@ -58,6 +59,8 @@ def explored(bug, release, case):
         )
         Path(folder, "happy.yaml").write_text(documents.dump(script))
         words = ["explore", "happy.yaml", "--workspace", "empty", "--json"]
+        kinds = [each for each in case["kinds"] if each in NAMES]
+        words += ["--fault", ",".join([*kinds, "auth"])] if is_quick else []  # any step can meet it
         words += ["--vendor", case["vendor"]] if "vendor" in case else []
         words += ["--resume", shlex.join(command + case["resume"])] if case.get("resume") else []
         node = Path(shutil.which("node") or "/usr/bin/node").parent
@@ -84,11 +87,11 @@ def kind_of(fault):
     return re.sub(r"^.*?:\{?(\w+).*", r"\1", fault)
 
 
-def main(names):
+def main(names, is_quick):
     found, bugs = 0, [BUGS / name for name in names] or sorted(BUGS.glob("*/"))
     for bug in bugs:
         began, case = time.monotonic(), json.loads((bug / "case.json").read_text())
-        buggy, fixed = (explored(bug, release, case) for release in ("buggy", "fixed"))
+        buggy, fixed = (explored(bug, release, case, is_quick) for release in ("buggy", "fixed"))
         gone = sorted(breaches(buggy) - breaches(fixed)) if fixed["runs"] else []
         shown = [each for each in gone if kind_of(each[1]) in case["kinds"]]
         found += bool(shown)
@@ -99,4 +102,4 @@ def main(names):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main([each for each in sys.argv[1:] if each != "--quick"], "--quick" in sys.argv)
