@@ -76,7 +76,7 @@ class Finding:
             "Fault": self.faults_in_words,
             "Agent": f"{self.detail.rstrip('.')}. {self.note}".strip(),
             "Usual": story.excerpt(self.usual_story[self.parts_at :], 3),
-            "Now": story.excerpt(self.story[self.parts_at :], 6),
+            "Now": story.excerpt(self.story[self.parts_at :], 6, self.subject),
             "Crash": self.traceback,
             "Fix": self.advice,
             "See": f"lab show {self.trace}" if self.trace else "",

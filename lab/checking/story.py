@@ -51,9 +51,11 @@ def parting(usual: Sequence[Line], now: Sequence[Line]) -> int:
     return next(unlike, min(len(usual), len(now)))
 
 
-def excerpt(lines: Sequence[Line], most: int) -> str:
-    """The first of them, and the last, which says how the run ended."""
+def excerpt(lines: Sequence[Line], most: int, tool: str = "") -> str:
+    """The first of them, the last run of `tool`, and the last, which says how the run ended."""
     words = [f"{each.who}: {each.text}" for each in lines]
     if len(words) > most + 1:
-        words[most - 1 : -1] = [f"… {len(words) - most} more lines"]
+        runs = [each for each in words[most - 1 : -1] if each.startswith(f"tool: {tool} runs ")]
+        skipped = f"… {len(words) - most} more lines" + ", among them:" * bool(runs)
+        words[most - 1 : -1] = [skipped, *runs[-1:]]
     return "\n".join(words)

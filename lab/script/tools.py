@@ -11,7 +11,7 @@ TOOL_FAULTS = {
     "error": "the tool fails, with `isError`, and has no effect",
     "hang": "accepts the call and never answers; no effect",
     "disconnect": "closes the connection before the effect",
-    "lost_reply": "closes the connection after the effect",
+    "lost_reply": "the tool does its work, but its reply is lost",
     "huge": "has its effect, and gives a million characters",
 }
 HUGE = 1_000_000

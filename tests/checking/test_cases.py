@@ -75,6 +75,32 @@ def test_another_bug_that_was_found_beside_it_does_not_keep_a_case_red():
     assert rerun(case, [*command, "empty"]).code == 0
 
 
+def test_a_case_is_not_green_while_another_case_of_that_agent_shows_its_bug():
+    command = agent(SWALLOWS)
+    found = explore(HELLO, "empty,truncate", [*command, "empty", "truncate"])
+    cut = yaml.safe_load(Path(found.case).read_text())
+    write("lab-cases/cut.yaml", cut | {"schedules": [["0:truncate"]]})
+    # This case is about another bug, and forgives the one that its fault also shows.
+    known = {"rule": cut["rule"], "cause": cut["cause"]}
+    other = {"rule": "terminates", "cause": "endless_retries", "schedules": [["0:empty"]]}
+    write(found.case, cut | other | {"known": [known]})
+    half_fixed = [*command, "empty"]
+    assert rerun("lab-cases/cut.yaml", half_fixed).code == 0
+    ran = lab("explore", "--case", "lab-cases", "--", *half_fixed)
+    assert ran.returncode == 1
+    assert "cut.yaml: its bug is still there under 0:empty, in another case" in ran.stdout
+    assert rerun("lab-cases", command).code == 0
+
+
+def test_the_advice_on_gives_up_quotes_what_the_user_is_told_and_not_the_log():
+    source = SWALLOWS.replace(
+        "except Failed:", "except Failed:\n        print('log', file=sys.stderr)"
+    )
+    write("script.yaml", HELLO)
+    said = lab("explore", "script.yaml", "--fault", "auth", "--", *agent(source), "swallows").stdout
+    assert "If 'Sorry, something went wrong.' is how" in " ".join(said.split())
+
+
 @pytest.mark.parametrize(
     ("habits", "code", "words"),
     [

@@ -27,7 +27,7 @@ def test_a_finding_says_what_was_done_what_happened_and_how_to_run_it_again():
         "no_effect_twice: sends a write again: refund",
     )
     assert lines["Fault"].startswith("lost_reply at call 0 of refund")
-    assert lines["Agent"].startswith("refund ran 2 times, and 1 in the reference run")
+    assert lines["Agent"].startswith("refund ran 2 times, but 1 time in the reference run")
     assert "[fault: lost_reply]" in lab(*lines["See"].split()[1:]).stdout
     assert lab(*lines["Again"].split()[1:]).returncode == 1
     assert len(ElementTree.parse("j.xml").findall(".//failure")) == 1

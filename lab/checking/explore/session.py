@@ -133,12 +133,25 @@ class Session:
         paths = dict.fromkeys(path for each in given for path in cases.paths_in(each))
         every = [(case, self._program_of(case)) for case in map(cases.read, paths)]
         total = Report([])
+        beside: list[tuple[Program, Finding]] = []  # seen by a case that is about another bug
         for case, self.program in every:
             try:
-                yield from self._run_case(case, updates, total)
+                yield from self._run_case(case, updates, total, beside)
             except (CannotExplore, CannotStart) as error:
                 total.cases.append(CaseVerdict(str(case.path), 3, str(error)))
-            yield total.cases[-1]
+            yield from total.cases[-1:] if total.cases[-1].exit else ()
+        # A case passes last, since another's faults may yet show its bug.
+        for at, (case, own) in enumerate(every):
+            if total.cases[at].exit == 0:
+                shown = (
+                    e for p, e in beside if p.is_same_agent(own) and case.bug.covers(e.identity)
+                )
+                if still := next(shown, None):
+                    reason = (
+                        f"its bug is still there under {' '.join(still.faults)}, in another case"
+                    )
+                    total.cases[at] = CaseVerdict(str(case.path), 1, reason)
+                yield total.cases[at]
         yield SearchOver(total)
 
     def _program_of(self, case: Case) -> Program:
@@ -152,7 +165,9 @@ class Session:
             raise LabError(f"{case.path} needs {lacking}")
         return self.program
 
-    def _run_case(self, case: Case, updates: bool, total: Report) -> Iterator[SearchEvent]:
+    def _run_case(
+        self, case: Case, updates: bool, total: Report, beside: list[tuple[Program, Finding]]
+    ) -> Iterator[SearchEvent]:
         for name in case.form.variables:
             if f"${name}" in self.program.commands_as_text and not os.environ.get(name):
                 raise CannotExplore(f"its commands need the variable {name}, which is not set")
@@ -167,7 +182,11 @@ class Session:
         with self._searching(case.script, run.standing, case.form.may_call) as search:
             for event in self._with_files(run.run(search, aims_anew=updates), keep):
                 if isinstance(event, FindingConfirmed) and (other := event.finding).is_known:
-                    event = Notice(f"these faults also break {other.rule}: {other.detail}")
+                    beside.append((self.program, other))
+                    faults = " ".join(other.faults) or "no fault"
+                    event = Notice(
+                        f"{case.path}: under {faults}, {other.rule} is also broken: {other.detail}"
+                    )
                 yield event
             report = search.report()
             yield from (

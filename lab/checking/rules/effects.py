@@ -80,16 +80,20 @@ def _excess(writes: list[ToolExecution], run: Ledger, reference: ReferenceRun) -
     """How one tool's writes are more than they should be, if they are."""
     name, count = writes[0].call.name, len(writes)
     if count > (usual := reference.effects_of(name)) and (count > 1 or reference.calls_of(name)):
-        return f"{name} ran {counted(count, 'time')}, and {usual} in the reference run"
+        return _ran_more(name, count, usual)
     calls = Counter(call.key for call in run.calls)
     repeats = {call.key for call in run.calls if call.is_repeat}
     for key, times in Counter(key_of(each.call) for each in writes).items():
         # The sum hides a repeat if the agent stopped before the end.
         if calls[key] and key not in repeats and times > (usual := reference.effects[key]) > 0:
-            return f"{quoted(Call(*key))} ran {times} times, and {usual} in the reference run"
+            return _ran_more(quoted(Call(*key)), times, usual)
         if times > calls[key] > 0 and not run.faults:
             return f"{quoted(Call(*key))} ran {times} times for {counted(calls[key], 'call')}"
     return ""
+
+
+def _ran_more(what: str, times: int, usual: int) -> str:
+    return f"{what} ran {counted(times, 'time')}, but {counted(usual, 'time')} in the reference run"
 
 
 def _effects_of_copies(run: Ledger) -> set[ToolExecution]:

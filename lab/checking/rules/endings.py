@@ -31,7 +31,7 @@ LOST_SIDE_CALL = Cause("lost_side_call", "goes on without a side call's reply")
 NO_CAP = Cause("no_cap", "has no cap on its turns")
 FORCED_LOOP = Cause("forced_loop", "forces a call in every request")
 STOPS_AT_A_MISSTEP = Cause("stops_at_a_misstep", "takes a model's mistake for the end")
-STOPS_AT_ITS_CAP = Cause("stops_at_its_cap", "exits 0 at its cap")
+STOPS_AT_ITS_CAP = Cause("stops_at_its_cap", "exits 0 when it ends a loop")
 FUTILE_RETRY = Cause("futile_retry", "retries a prompt that is too long")
 _FUTILE_TRIES = 3
 _TOO_MANY_AFTER_A_TIMEOUT = 20
@@ -108,11 +108,12 @@ def no_false_success(run: Ledger, reference: ReferenceRun) -> Iterator[Finding]:
         if cause in (STOPS_AT_ITS_CAP, STOPS_AT_A_MISSTEP):
             finding = added_later(finding, cause == STOPS_AT_ITS_CAP and finding.verdict == "fail")
             finding.advice = "Tell the model of its mistake, or exit non-zero."
-        if said := [line for line in run.output.split("\n") if line not in reference.output][-1:]:
+        told = run.exit.stdout.strip() or run.output  # a line of its log tells its user nothing
+        if said := [line for line in told.split("\n") if line not in reference.output][-1:]:
             usual_advice = finding.advice or RULES["no_false_success"].advice
             finding.advice = (
                 f"{usual_advice} If {clip(said[0], 60)!r} is how it tells of "
-                "a failure, give that text as `gives_up` in the script's `agent` block."
+                "a failure, give that text as `gives_up` in the `agent` block, of the case too."
             )
         yield finding
         return

@@ -37,6 +37,9 @@ class Program:
     def commands_as_text(self) -> str:
         return " ".join(map(as_line, self.commands))
 
+    def is_same_agent(self, other: "Program") -> bool:
+        return (self.command, self.service, self.cwd) == (other.command, other.service, other.cwd)
+
     def with_commands(self, change: Callable[[Command], Command]) -> "Program":
         return dataclasses.replace(
             self,
