@@ -93,5 +93,5 @@ def test_a_kill_between_the_support_apps_payment_and_its_checkpoint_pays_twice()
     path = f"{USUAL.rpartition('/')[0]}:/usr/bin:/bin"
     found = explore("support/scripts/refund.yaml", "kill", env={"PATH": path})
     assert [(e["rule"], e["shown_by"]) for e in found.findings] == [
-        ("no_effect_twice", ["refund#0:kill"])
+        ("no_effect_twice", ["refund#1:kill"])  # its first call only asks for approval
     ], found.said
