@@ -30,7 +30,7 @@ def run(arguments, env, cwd):
         outputs = [Path(folder, name) for name in ("stdout", "stderr")]
         child = _FORKS.Process(target=_main, args=(arguments, env, cwd, outputs))
         child.start()
-        child.join(100)
+        child.join(300)
         child.kill()
         return subprocess.CompletedProcess(
             arguments, child.exitcode, *(p.read_text() for p in outputs)

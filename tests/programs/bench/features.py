@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import io
 import json
 import random
 import subprocess
@@ -62,7 +63,7 @@ def control_scope():
 def exploring(folder):
     names = {}
     exec(AGENT, names)
-    with lab.serve() as llm:
+    with contextlib.redirect_stderr(io.StringIO()), lab.serve() as llm:  # the agent earns warnings
         llm.explore(TURNS, names["agent"])
         took, found = timed(lambda: llm.explore(TURNS, names["agent"], depth=2))
     print(f"llm.explore, five turns: {found.runs / took:.0f} schedules a second")
