@@ -98,10 +98,12 @@ ON_REQUEST = {
         defaults=lambda: {"OPENAI_API_VERSION": "2025-04-01-preview"},
         other_urls={"ANTHROPIC_FOUNDRY_BASE_URL": "/via/azure"},
         cloud="Azure",
-        unset=("OPENAI_API_BASE", "ANTHROPIC_FOUNDRY_RESOURCE"),
+        # Not OPENAI_API_BASE: a client that reads only that would go to the real OpenAI.
+        unset=("ANTHROPIC_FOUNDRY_RESOURCE",),
         has_credentials=lambda: _any_variable("AZURE_CLIENT_", "AZURE_API_KEY"),
         obstacle="In JavaScript, AzureOpenAI refuses `endpoint` while OPENAI_BASE_URL is set, and "
-        "AnthropicFoundry refuses `resource`. Leave those out: both clients read the environment.",
+        "AnthropicFoundry refuses `resource`. Leave those out: both clients read the environment. "
+        "LangChain's AzureOpenAIEmbeddings refuses OPENAI_API_BASE: pass it `base_url=None`.",
     ),
     "gemini": Vendor(
         ("gemini",),

@@ -163,10 +163,14 @@ def test_anthropics_cloud_clients_are_pointed_at_the_lab_only_when_asked():
     assert "ANTHROPIC_BEDROCK_BASE_URL" not in environment.variables("R")
 
 
-def test_azure_takes_away_the_variables_that_its_clients_refuse():
+def test_azure_takes_away_the_variable_that_its_client_refuses():
     found = Scope.of_scripts(["plan"], Options(vendors=("azure",))).variables()
-    assert found["OPENAI_API_BASE"] is None
     assert found["ANTHROPIC_FOUNDRY_RESOURCE"] is None
+
+
+@pytest.mark.parametrize("vendor", ["azure", "gemini", "converse"])
+def test_naming_a_vendor_lets_no_other_client_out(vendor):
+    assert environment.variables("R").items() <= environment.variables("R", [vendor]).items()
 
 
 @pytest.mark.parametrize("own", [None, "AWS_REGION", "AWS_DEFAULT_REGION"])

@@ -25,7 +25,12 @@ CLIENTS = {
         "BedrockOpenAI",
     ],
     ("clients.py", "gemini"): ["AnthropicVertex", "AnthropicGoogleCloud"],
-    ("clients.py", "azure"): ["AnthropicFoundry", "AzureOpenAI", "LangChain"],
+    ("clients.py", "azure"): [
+        "AnthropicFoundry",
+        "AzureOpenAI",
+        "LangChain",
+        "LangChain unchanged",
+    ],
     ("clients.mjs", "converse"): [
         "AnthropicBedrock",
         "AnthropicBedrockMantle",
@@ -40,6 +45,7 @@ CLIENTS = {
 CANNOT = {  # with what the lab must say
     "BedrockRuntimeClient on HTTP/2": "began to speak HTTP/2",
     "AzureOpenAI with endpoint": "AzureOpenAI refuses `endpoint`",
+    "LangChain unchanged": "AzureOpenAIEmbeddings refuses OPENAI_API_BASE",
 }
 
 
