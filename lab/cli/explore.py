@@ -68,7 +68,8 @@ def explore(
     from lab.checking.baseline import Baseline
     from lab.checking.events import Report
     from lab.checking.explore import reports, schedules
-    from lab.checking.explore.search import CannotExplore, SearchOptions
+    from lab.checking.explore.happy_path import CannotExplore
+    from lab.checking.explore.search import SearchOptions
     from lab.checking.explore.session import Session
     from lab.checking.rules import RULES
     from lab.checking.runners.program import Program

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from lab import as_script
 from lab.checking import values
-from lab.checking.explore.search import CannotExplore, require_happy_path
+from lab.checking.explore.happy_path import CannotExplore, require_happy_path
 from lab.checking.obedience import ALL, allows
 from lab.checking.runners.run import Runner, RunPlan
 from lab.conversation import Conversation, Reply

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import sys
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
@@ -21,6 +21,7 @@ from lab.checking.events import (
     SearchOver,
 )
 from lab.checking.explore import schedules
+from lab.checking.explore.happy_path import CannotExplore, require_happy_path, steps_apart
 from lab.checking.explore.model import RecoveringModel
 from lab.checking.explore.schedules import Behaviour, Combinations
 from lab.checking.findings import Finding, Identity
@@ -30,8 +31,7 @@ from lab.checking.reference import ReferenceRun, reference_from
 from lab.checking.rules.sameness import MAY_BE_CHANCE
 from lab.checking.runners.run import Runner, RunPlan
 from lab.checking.watch import WatchList
-from lab.errors import LabError, clip, clip_start
-from lab.provider.scope import NO_REQUEST
+from lab.errors import clip, clip_start
 from lab.script import mismatches
 from lab.script.agent import USUAL_CAP
 from lab.script.faults import KILL, Fault
@@ -42,7 +42,6 @@ from lab.script.steps import StepId
 
 _MOST_ATTEMPTS_TO_CONFIRM = 3
 _MORE_REFERENCE_RUNS = 8
-_READS_INPUT = "It reads stdin: give its lines as `input` in the script's `agent` block."
 _MOST_SCHEDULES_OF_A_CASE = 60
 _RULES_WITH_NO_FAULT = (
     "valid_transcript",
@@ -57,10 +56,6 @@ _RULES_WITH_NO_FAULT = (
 # What a finding does to the exit code, worst first.
 Standing = Literal["fail", "warn", "known"]
 _Group = tuple[Identity, Standing]
-
-
-class CannotExplore(LabError):
-    """The agent's happy path does not work, or a schedule no longer fits it."""
 
 
 def by_verdict(finding: Finding, schedule: Schedule) -> Standing:
@@ -132,7 +127,7 @@ class Search:
         lists: list[list[str]] = []
         # The first run shows which tools to watch. If that changes what is seen, a third is needed.
         while len(runs) < 2 or (
-            len(runs) < 4 and lists[-1] != lists[-2] and _steps_apart(*runs[-2:])
+            len(runs) < 4 and lists[-1] != lists[-2] and steps_apart(*runs[-2:])
         ):
             which = "second" if runs else "first"
             lists.append(self._watch.names)
@@ -158,7 +153,7 @@ class Search:
             require_happy_path(run, judged, which, self._options.hint)
             runs.append(run)
         del runs[:-2]
-        if apart := _steps_apart(*runs):
+        if apart := steps_apart(*runs):
             raise CannotExplore(
                 f"two runs with no fault took different steps: {apart}. Each run must start from "
                 "the same state."
@@ -390,41 +385,11 @@ class Search:
         return len(faults), options, list(map(place, schedule.injections))
 
 
-def _steps_apart(first: Ledger, second: Ledger) -> str:
-    once, twice = (
-        Counter(e.step.for_any_caller for e in r.steps if e.step) for r in (first, second)
-    )
-    steps = (once - twice) + (twice - once)
-    return next((f"{each} came {once[each]} and then {twice[each]} times" for each in steps), "")
-
-
 def _like(finding: Finding, others: list[Finding]) -> Finding | None:
     """The same bug, or else another way of breaking the same rule about the same tool."""
     subjects = (finding.subject, *finding.subject.split(" with "))  # of variations together
     alike = [each for each in others if each.rule == finding.rule and each.subject in subjects]
     return min(alike, key=lambda each: each.identity != finding.identity, default=None)
-
-
-def require_happy_path(run: Ledger, judged: list[Finding], which: str, hint: str) -> None:
-    output = run.output
-    if not run.requests:
-        hint = (
-            _READS_INPUT
-            if "EOFError" in output
-            else ""
-            if run.exit.stopped and not run.exit.timed_out
-            else hint
-        )
-        errors = [each for each in run.errors if "never played" not in each]  # that only follows
-        cause = "\n".join(errors) or f"{NO_REQUEST}, and it {run.ending}. {hint}".strip()
-    elif run.errors or not run.claims_success:
-        cause = "\n".join(run.errors) or f"it {run.ending}"
-    elif run.check and (failed := [each for each in judged if each.rule == "check"]):
-        cause, output = failed[0].detail, f"{run.check.stdout}{run.check.stderr}".strip()
-    else:
-        return
-    printed = f"\nIt printed:\n{clip_start(output, 2000)}" if output else ""
-    raise CannotExplore(f"the {which} run with no fault failed: {cause}{printed}")
 
 
 def _end(run: Ledger) -> str:

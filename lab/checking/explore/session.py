@@ -29,8 +29,9 @@ from lab.checking.events import (
 from lab.checking.explore import draft, known
 from lab.checking.explore.case_run import CaseRun
 from lab.checking.explore.case_writer import CaseWriter
+from lab.checking.explore.happy_path import CannotExplore
 from lab.checking.explore.portable import PortableAgent
-from lab.checking.explore.search import CannotExplore, Search, SearchOptions, Standing
+from lab.checking.explore.search import Search, SearchOptions, Standing
 from lab.checking.findings import Finding
 from lab.checking.runners import program
 from lab.checking.runners.pool import Pool
