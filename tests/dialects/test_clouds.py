@@ -10,7 +10,6 @@ from botocore.eventstream import EventStreamBuffer
 
 import lab
 from lab.dialects import vendors
-from lab.dialects.vendors import ON_REQUEST
 from lab.provider import environment
 from lab.provider.scope import Scope, Tracing
 from lab.provider.scripted import Options
@@ -169,7 +168,7 @@ def test_azure_takes_away_the_variable_that_its_client_refuses():
     assert found["ANTHROPIC_FOUNDRY_RESOURCE"] is None
 
 
-@pytest.mark.parametrize("vendor", ON_REQUEST)
+@pytest.mark.parametrize("vendor", vendors.ON_REQUEST)
 def test_naming_a_vendor_lets_no_other_client_out(vendor):
     assert environment.variables("R").items() <= environment.variables("R", [vendor]).items()
 

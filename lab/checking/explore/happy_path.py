@@ -17,13 +17,10 @@ class CannotExplore(LabError):
 def require_happy_path(run: Ledger, judged: list[Finding], which: str, hint: str) -> None:
     output = run.output
     if not run.requests:
-        hint = (
-            _READS_INPUT
-            if "EOFError" in output
-            else ""
-            if run.exit.stopped and not run.exit.timed_out
-            else hint
-        )
+        if "EOFError" in output:
+            hint = _READS_INPUT
+        elif run.exit.stopped and not run.exit.timed_out:
+            hint = ""
         errors = [each for each in run.errors if "never played" not in each]  # that only follows
         cause = "\n".join(errors) or f"{NO_REQUEST}, and it {run.ending}. {hint}".strip()
     elif run.errors or not run.claims_success:
