@@ -185,7 +185,10 @@ async def test_a_resumed_run_keeps_its_tiers(testbed):
 
 @pytest.mark.parametrize(
     ("model", "now", "usd"),
-    [("o3", "2025-05-01T12:00Z", "0.608"), ("deepseek-chat", "2026-12-25T20:00Z", "0.0821")],
+    [
+        ("o3", "2025-05-01T12:00Z", "0.608"),
+        ("deepseek-chat-v3-0324", "2026-12-25T20:00Z", "0.0821"),
+    ],
     ids=["before-a-price-cut", "in-the-cheap-hours"],
 )
 def test_a_scripts_prices_do_not_follow_the_clock(monkeypatch, model, now, usd):
